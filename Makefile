@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run install test lint servers triton bench samples docs
+
+run: install
+	$(BIN)/streamlit run app.py
+
+install: .venv/installed
+
+.venv/installed: requirements.txt pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --upgrade "pip>=25.1"
+	$(BIN)/python -m pip install --quiet --editable . --group dev
+	touch $@
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Real Triton and MLServer, each in an environment of its own (Linux x86-64, Python 3.11 or 3.12).
+servers: .servers/installed
+
+.servers/installed: scripts/real_servers.py | install
+	$(BIN)/python -m scripts.real_servers install
+	touch $@
+
+triton: servers
+	$(BIN)/python -m scripts.real_servers triton
+
+bench: servers
+	$(BIN)/python -m benchmarks
+
+samples: install
+	$(BIN)/python sample_data/make_samples.py
+
+docs: install
+	$(BIN)/python -m scripts.reference
+	$(BIN)/python -m scripts.screenshots

@@ -1,0 +1,129 @@
+"""Installs and starts real Triton and MLServer without Docker, for tests, benchmarks and trying out."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+import uuid
+import venv
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+
+ROOT = Path(__file__).resolve().parent.parent
+TRITON = ROOT / ".servers/triton"
+MLSERVER = ROOT / ".servers/mlserver"
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+PACKAGES = TRITON / f"lib/python{PYTHON}/site-packages"
+TRITON_ROOT = PACKAGES / "pytriton/tritonserver"
+
+
+@dataclass(frozen=True)
+class Ports:
+    http: int
+    grpc: int
+
+
+def install() -> None:
+    # Triton's Python backend breaks on NumPy 2, so it cannot share the project's environment.
+    _environment(TRITON, "--no-deps", "nvidia-pytriton==0.7.0", "numpy==1.26.4")
+    stub = TRITON_ROOT / "python_backend_stubs" / PYTHON / "triton_python_backend_stub"
+    Path(shutil.copy(stub, TRITON_ROOT / "backends/python")).chmod(0o755)
+    _environment(MLSERVER, "mlserver==1.7.1")
+
+
+def _environment(folder: Path, *packages: str) -> None:
+    venv.create(folder, with_pip=True, symlinks=True)
+    subprocess.run([folder / "bin/python", "-m", "pip", "install", "--quiet", *packages], check=True)
+
+
+def _free_ports() -> Ports:
+    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
+        return Ports(one.getsockname()[1], other.getsockname()[1])
+
+
+@contextmanager
+def triton(repository: Path, *load: str, ports: Ports | None = None) -> Iterator[Ports]:
+    """Runs Triton in explicit mode on loopback, with the models in `load` loaded."""
+    ports = ports or _free_ports()
+    command = [
+        str(TRITON_ROOT / "bin/tritonserver"),
+        f"--model-repository={repository}",
+        f"--backend-directory={TRITON_ROOT / 'backends'}",
+        "--model-control-mode=explicit",
+        "--http-address=127.0.0.1",
+        f"--http-port={ports.http}",
+        "--grpc-address=127.0.0.1",
+        f"--grpc-port={ports.grpc}",
+        "--allow-metrics=false",
+        f"--backend-config=python,shm-region-prefix-name=workbench{uuid.uuid4().hex}",
+        "--exit-timeout-secs=5",
+        *(f"--load-model={name}" for name in load),
+    ]
+    libraries = [sysconfig.get_config_var("LIBDIR"), str(PACKAGES / "nvidia_pytriton.libs")]
+    environment = {
+        "PATH": f"{TRITON / 'bin'}{os.pathsep}{os.environ['PATH']}",
+        "LD_LIBRARY_PATH": os.pathsep.join(libraries),
+    }
+    with _running(command, environment, f"http://127.0.0.1:{ports.http}/v2/health/live"):
+        yield ports
+
+
+@contextmanager
+def mlserver(repository: Path, model: str) -> Iterator[Ports]:
+    ports = _free_ports()
+    settings = {"host": "127.0.0.1", "parallel_workers": 0, "metrics_endpoint": None}
+    (repository / "settings.json").write_text(
+        json.dumps(settings | {"http_port": ports.http, "grpc_port": ports.grpc})
+    )
+    command = [str(MLSERVER / "bin/mlserver"), "start", str(repository)]
+    with _running(command, {}, f"http://127.0.0.1:{ports.http}/v2/models/{model}/ready"):
+        yield ports
+
+
+@contextmanager
+def _running(command: list[str], environment: dict[str, str], ready_url: str) -> Iterator[None]:
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w+b") as log:
+        process = subprocess.Popen(command, env=os.environ | environment, cwd=folder, stdout=log, stderr=log)
+        try:
+            deadline = time.monotonic() + 120
+            while not _answers(ready_url):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    log.seek(0)
+                    raise RuntimeError(f"{command[0]} did not start:\n{log.read().decode(errors='replace')}")
+                time.sleep(0.1)
+            yield
+        finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(20)
+            process.kill()
+
+
+def _answers(url: str) -> bool:
+    try:
+        return httpx.get(url, trust_env=False).is_success
+    except httpx.TransportError:
+        return False
+
+
+def serve_sample() -> None:
+    with tempfile.TemporaryDirectory() as folder, suppress(KeyboardInterrupt):
+        shutil.copytree(ROOT / "sample_data/segmenter", Path(folder, "segmenter"))
+        with triton(Path(folder), "segmenter", ports=Ports(8000, 8001)):
+            print("Triton serves 'segmenter' at triton+http://127.0.0.1:8000 and triton+grpc://127.0.0.1:8001.")
+            print("Ctrl-C stops it.", flush=True)
+            while True:
+                time.sleep(60)
+
+
+if __name__ == "__main__":
+    {"install": install, "triton": serve_sample}[sys.argv[1]]()
