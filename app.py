@@ -1,0 +1,1 @@
+"""Start the app with `streamlit run app.py`."""

@@ -1,0 +1,53 @@
+"""Every expected failure. Each message names the cause and the fix."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+PROBLEMS_SHOWN = 20
+
+
+class WorkbenchError(Exception):
+    """The root of our errors: bad input, or something that could not be reached."""
+
+
+class ServerError(WorkbenchError):
+    """A call failed. `code` is a gRPC status name, whichever protocol carried it."""
+
+    def __init__(self, message: str, code: str = "UNKNOWN") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One thing wrong with a table or its mapping. Rows count from 1, below the header."""
+
+    message: str
+    row: int | None = None
+    column: str | None = None
+    line: int | None = None
+
+    def __str__(self) -> str:
+        line = f" (line {self.line})" if self.line else ""
+        place = [f"row {self.row}{line}"] if self.row else []
+        place += [f"column {self.column!r}"] if self.column is not None else []
+        return f"{', '.join(place)}: {self.message}" if place else self.message
+
+
+class DataError(WorkbenchError):
+    """A table cannot become requests, for the reasons in `problems`."""
+
+    def __init__(self, problems: Sequence[Problem]) -> None:
+        self.problems = list(problems)
+        lines = [str(problem) for problem in problems[:PROBLEMS_SHOWN]]
+        if len(problems) > PROBLEMS_SHOWN:
+            lines.append(f"and {len(problems) - PROBLEMS_SHOWN} more")
+        super().__init__(lines[0] if len(lines) == 1 else "\n  ".join(["The data has problems:", *lines]))
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, that offers the nearest known name; or nothing."""
+    folded = {other.casefold(): other for other in known}
+    near = get_close_matches(name.casefold(), folded, n=1)
+    return f" Did you mean {folded[near[0]]!r}?" if near else ""

@@ -1,0 +1,41 @@
+"""Every stated limit. Each is checked before the memory or time is spent."""
+
+import math
+from collections.abc import Sequence
+
+from workbench.errors import WorkbenchError
+from workbench.text import shape_text
+
+MIB = 2**20
+
+ARCHIVE_BYTES = 8192 * MIB
+ARCHIVE_ENTRIES = 20_000
+ARCHIVE_RATIO = 100  # Unpacked against packed size, for archives that unpack past ARCHIVE_RATIO_FROM.
+ARCHIVE_RATIO_FROM = 256 * MIB
+GRAPH_BYTES = 2048 * MIB  # Protobuf's own limit.
+CELL_NESTING = 16
+LINE_BYTES = 64 * MIB
+IMAGE_PIXELS = 64_000_000
+REQUEST_BYTES = 512 * MIB
+RECORD_BYTES = 1024 * MIB
+BATCH_ROWS = 1_000_000
+WARMUP_RECORDS = 1000  # TensorFlow Serving's own limit.
+WARMUP_BYTES = 2048 * MIB
+EXPERIMENT_CALLS = 1_000_000
+EXPERIMENT_RELOADS = 100
+EXPERIMENT_SECONDS = 3600
+CONCURRENCY = 256
+
+
+def check_tensor(shape: Sequence[int], item_bytes: int, what: str = "A tensor") -> None:
+    size = math.prod(max(int(size), 1) for size in shape) * item_bytes
+    if size > REQUEST_BYTES:
+        raise WorkbenchError(
+            f"{what} of shape {shape_text(shape)} would take {size // MIB:,} MiB; the limit for a request "
+            f"is {REQUEST_BYTES // MIB} MiB. Use a smaller batch or shorter lists."
+        )
+
+
+def check_range(what: str, value: float, low: float, high: float) -> None:
+    if not low <= value <= high:
+        raise WorkbenchError(f"{what} must be from {low:,} to {high:,}, not {value:,}.")

@@ -1,0 +1,83 @@
+"""What changed between two models, and whether a caller of the old one would break."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from workbench.models.model import Model, signature_parts
+from workbench.spec import Feature, Shape, Signature, TensorSpec
+from workbench.text import listing, shape_text
+
+
+class Change(NamedTuple):
+    message: str
+    breaking: bool = False
+    signature: str | None = None
+
+
+def changes(old: Model, new: Model) -> list[Change]:
+    found = list(_model_changes(old, new))
+    for name, before in old.signatures.items():
+        if name not in new.signatures:
+            found.append(Change(f"The signature {name!r} is gone.", True, name))
+        else:
+            found += [Change(*change, name) for change in _signature_changes(before, new.signatures[name])]
+    found += [Change(f"The signature {name!r} is new.", False, name) for name in new.signatures if name not in old.signatures]
+    return sorted(found, key=lambda change: not change.breaking)
+
+
+def _model_changes(old: Model, new: Model) -> Iterator[Change]:
+    if old.tags and new.tags and set(old.tags) != set(new.tags):
+        yield Change(f"The tags change from {listing(old.tags)} to {listing(new.tags)}.", True)
+    if old.tensorflow_version != new.tensorflow_version:
+        yield Change(f"Written by TensorFlow {new.tensorflow_version}, not {old.tensorflow_version}.")
+    if old.max_batch_size != new.max_batch_size:
+        message = f"max_batch_size changes from {old.max_batch_size} to {new.max_batch_size}."
+        yield Change(message, new.max_batch_size < old.max_batch_size)
+    before, after = old.graph.counts, new.graph.counts
+    if before != after:
+        message = f"The graph has {sum(after.values()):,} ops, not {sum(before.values()):,}."
+        for word, types in (("New", after.keys() - before.keys()), ("Dropped", before.keys() - after.keys())):
+            message += f" {word} types: {listing(sorted(types))}." if types else ""
+        yield Change(message)
+    elif old.signatures == new.signatures and old.fingerprint != new.fingerprint:
+        yield Change("The weights or the names of ops differ.")
+
+
+def _signature_changes(old: Signature, new: Signature) -> Iterator[tuple[str, bool]]:
+    if old.method != new.method:
+        yield f"The method changes from {old.method} to {new.method}.", old.call_method not in ("predict", new.call_method)
+    if old.examples and (not new.examples or new.examples.proto != old.examples.proto):
+        yield f"The input {old.examples.input!r} no longer takes a serialised {old.examples.proto}.", True
+    for (role, before), after in zip(signature_parts(old).items(), signature_parts(new).values(), strict=True):
+        for key in before.keys() - after.keys():
+            yield f"The {role} {key!r} is gone.", role != "feature"  # A parser ignores extra features.
+        for key, spec in after.items():
+            if key in before:
+                yield from _spec_changes(f"The {role} {key!r}", before[key], spec, role == "output")
+            else:
+                required = role != "output" and not spec.optional
+                yield f"The {role} {key!r} is new{' and required' * required}.", required
+
+
+def _spec_changes(subject: str, old: Any, new: TensorSpec | Feature, is_output: bool) -> Iterator[tuple[str, bool]]:
+    if old.dtype != new.dtype:
+        yield f"{subject} changes type from {old.dtype} to {new.dtype}.", True
+    if old.shape != new.shape:
+        fits = _within(new.shape, old.shape) if is_output else _within(old.shape, new.shape)
+        if isinstance(new, Feature) and {old.shape, new.shape} == {(), (1,)}:
+            fits = True
+        yield f"{subject} changes shape from {shape_text(old.shape)} to {shape_text(new.shape)}.", not fits
+    if old.optional != new.optional:
+        yield f"{subject} becomes {'optional' if new.optional else 'required'}.", not new.optional
+    if isinstance(new, TensorSpec):
+        if old.layout != new.layout:
+            yield f"{subject} changes from {old.layout} to {new.layout}.", True
+    elif old.feature_list != new.feature_list:
+        yield f"{subject} moves between the context and the feature lists.", True
+    elif old.default != new.default and old.optional == new.optional:
+        yield f"{subject} changes its default from {listing(old.default or ())} to {listing(new.default or ())}.", False
+
+
+def _within(inner: Shape | None, outer: Shape | None) -> bool:
+    """Whether every tensor of shape `inner` also has shape `outer`."""
+    return outer is None or (inner is not None and TensorSpec("", outer).accepts(inner))

@@ -1,0 +1,171 @@
+"""The one description of a model, whatever its format."""
+
+import hashlib
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from workbench.display import html_table
+from workbench.errors import WorkbenchError, suggestion
+from workbench.spec import DEFAULT_SIGNATURE, Feature, Signature, TensorSpec
+from workbench.text import count, listing, shape_text
+
+if TYPE_CHECKING:
+    from workbench.models.archive import Unpacked
+
+FORMAT_NAMES = {
+    "saved_model": "SavedModel",
+    "frozen_graph": "frozen graph",
+    "triton": "Triton model",
+    "cnserving": "CNServing model",
+    "described": "described model",
+    "server": "served model",
+}
+
+
+class Options(NamedTuple):
+    tags: list[str] | None = None
+    inputs: list[str] | None = None
+    outputs: list[str] | None = None
+
+
+class Op(NamedTuple):
+    name: str
+    type: str
+    function: str  # empty in the top graph
+
+
+@dataclass(frozen=True)
+class Graph:
+    """What a TensorFlow graph is made of."""
+
+    ops: tuple[Op, ...] = ()
+    functions: frozenset[str] = frozenset()
+    xla_functions: tuple[str, ...] = ()
+    engine_precisions: tuple[str, ...] = ()  # one for each TRTEngineOp
+    outside_engines: int = 0
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        return dict(Counter(op.type for op in self.ops).most_common())
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    name: str
+    format: str
+    signatures: dict[str, Signature]
+    path: Path | None = None
+    version: int | None = None
+    tags: tuple[str, ...] = ()
+    tag_sets: tuple[tuple[str, ...], ...] = ()
+    tensorflow_version: str | None = None
+    graph: Graph = field(default_factory=Graph)
+    config: Any = None  # Triton's ModelConfig
+    archive: "Unpacked | None" = None
+
+    def signature(self, name: str | None = None) -> Signature:
+        """The named signature; else the default one, or the only one."""
+        if not self.signatures:
+            hint = " Describe its inputs in a file named inputs.toml in that folder."
+            raise WorkbenchError(
+                f"{self.name} has no signatures, so nothing says what it takes."
+                + (hint if self.format == "cnserving" else " Export it again with a serving signature.")
+            )
+        if name is None and len(self.signatures) == 1:
+            return next(iter(self.signatures.values()))
+        name = name or DEFAULT_SIGNATURE
+        if name not in self.signatures:
+            raise WorkbenchError(
+                f"{self.name} has no signature {name!r}.{suggestion(name, self.signatures)} "
+                f"Choose one with --signature: {listing(self.signatures, 20)}."
+            )
+        return self.signatures[name]
+
+    @property
+    def folder(self) -> Path:
+        if self.path is None:
+            raise WorkbenchError(f"{self.name} was opened without its files. Open its folder for this.")
+        return self.path
+
+    @property
+    def max_batch_size(self) -> int:
+        """Triton's limit; 0 where there is none, or no batch dimension."""
+        return int(self.config.max_batch_size) if self.config else 0
+
+    @property
+    def summary(self) -> str:
+        version = "" if self.version is None else f" version {self.version}"
+        writer = f" written by TensorFlow {self.tensorflow_version}" if self.tensorflow_version else ""
+        signatures = count(len(self.signatures), "signature")
+        return f"{self.name}{version} is a {FORMAT_NAMES[self.format]}{writer}, with {signatures}."
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the signatures, the ops and the variables' index, which holds their checksums."""
+        digest = hashlib.sha256(repr((self.signatures, self.graph.ops)).encode())
+        if self.path and (index := self.path / "variables/variables.index").is_file():
+            digest.update(index.read_bytes())
+        return digest.hexdigest()[:16]
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [
+            {"signature": name, "role": role, **spec_row(key, spec)}
+            for name, signature in self.signatures.items()
+            for role, specs in signature_parts(signature).items()
+            for key, spec in specs.items()
+        ]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "format": self.format,
+            "path": str(self.archive.source if self.archive else self.path) if self.path else None,
+            "version": self.version,
+            "tags": list(self.tags),
+            "tag_sets": [list(tags) for tags in self.tag_sets],
+            "tensorflow_version": self.tensorflow_version,
+            "max_batch_size": self.max_batch_size if self.config else None,
+            "ops": self.graph.counts,
+            "signatures": {name: signature.to_json() for name, signature in self.signatures.items()},
+        }
+
+    def __repr__(self) -> str:
+        return f"<Model: {self.summary}>"
+
+    def _repr_html_(self) -> str:
+        return html_table(self.rows(), self.summary)
+
+
+def signature_parts(signature: Signature) -> dict[str, dict[str, Any]]:
+    features = signature.examples.features if signature.examples else {}
+    return {"input": signature.inputs, "feature": features, "output": signature.outputs}
+
+
+def spec_row(key: str, spec: TensorSpec | Feature) -> dict[str, str]:
+    if isinstance(spec, TensorSpec):
+        shape = shape_text(spec.shape)
+        notes = [spec.tensor, "" if spec.layout == "dense" else spec.layout, "optional" * spec.optional]
+    else:
+        shape = "any length" if spec.shape is None else shape_text(spec.shape)
+        need = "optional" if spec.optional else "required"
+        notes = [f"default {listing(map(repr, spec.default))}" if spec.default else need]
+        notes.append("feature list" * spec.feature_list)
+    return {"name": key, "type": spec.dtype, "shape": shape, "detail": ", ".join(filter(None, notes))}
+
+
+def version_number(name: str) -> int | None:
+    return int(name) if re.fullmatch(r"[0-9]{1,19}", name) and int(name) < 2**63 else None
+
+
+def version_folders(base: Path) -> dict[int, Path]:
+    numbered = ((version_number(child.name), child) for child in base.iterdir())
+    return {number: child for number, child in numbered if number is not None and child.is_dir()}
+
+
+def name_and_version(folder: Path) -> tuple[str, int | None]:
+    version = version_number(folder.name)
+    return folder.name if version is None else folder.parent.name, version

@@ -1,0 +1,129 @@
+"""What could stop a model on a server, and whether an optimiser took effect."""
+
+import re
+from collections import Counter
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from workbench.errors import WorkbenchError
+from workbench.models import triton
+from workbench.models.model import Model
+from workbench.text import count, listing
+
+STOCK_OPS = Path(__file__).with_name("stock_ops.txt")
+_FILE_OPS = {
+    *("ReadFile", "WriteFile", "MatchingFiles", "ImmutableConst", "MatchingFilesDataset"),
+    *("TFRecordDataset", "TFRecordDatasetV2", "TextLineDataset", "FixedLengthRecordDatasetV2", "CSVDatasetV2"),
+    *("WholeFileReaderV2", "TextLineReaderV2", "TFRecordReaderV2", "CreateSummaryFileWriter", "DatasetToTFRecord"),
+}
+_VARIABLE_OPS = {"VarHandleOp", "VariableV2", "Variable"}
+_PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+
+
+class Risk(NamedTuple):
+    code: str
+    message: str
+
+
+@cache
+def _stock() -> dict[str, bool]:
+    """Each op of the TensorFlow wheel, and whether it has a kernel."""
+    lines = [line for line in STOCK_OPS.read_text().splitlines() if not line.startswith("#")]
+    return {line.removeprefix("-"): not line.startswith("-") for line in lines}
+
+
+def missing_ops(model: Model) -> list[str]:
+    return sorted(model.graph.counts.keys() - _stock().keys() - model.graph.functions - _PYTHON_OPS)
+
+
+def missing_kernels(model: Model) -> list[str]:
+    return sorted(op for op in model.graph.counts if not _stock().get(op, True) and op not in _PYTHON_OPS)
+
+
+def risks(model: Model, runtime: str | None = None) -> list[Risk]:
+    """Each risk in a sentence. `runtime` is the TensorFlow version of the server, such as `2.15`."""
+    found = []
+    ops = model.graph.counts.keys()
+
+    def add(code: str, subjects: Any, message: str) -> None:
+        if subjects:
+            names = "" if isinstance(subjects, bool) else listing(sorted(subjects))
+            found.append(Risk(code, message.replace("{}", names)))
+
+    add("missing_ops", missing_ops(model), "Stock TensorFlow lacks the ops {}: the model loads only on a server built with them.")
+    add("missing_kernels", missing_kernels(model), "Stock TensorFlow has no kernel for {}: a call that reaches one fails.")
+    add("python_ops", ops & _PYTHON_OPS, "The graph calls back into Python ({}), which no server can do.")
+    add("file_ops", ops & _FILE_OPS, "The graph reads or writes files ({}): serve it only if you trust its source.")
+    add(
+        "xla",
+        bool(model.graph.xla_functions),
+        f"The model has {count(len(model.graph.xla_functions), 'XLA function')}: TensorFlow Serving refuses to run "
+        "them without --xla_cpu_compilation_enabled or --xla_gpu_compilation_enabled, and compiles for each new shape.",
+    )
+    if runtime and (needed := _release(runtime)) and re.match(r"\d+\.\d", model.tensorflow_version or ""):
+        add(
+            "newer_tensorflow",
+            _release(model.tensorflow_version or "") > needed,
+            f"TensorFlow {model.tensorflow_version} wrote the model, which is newer than the server's {runtime}: "
+            "it may use ops or attributes that the server does not know.",
+        )
+    if model.format == "saved_model":
+        add(
+            "missing_variables",
+            bool(ops & _VARIABLE_OPS) and not (model.folder / "variables/variables.index").is_file(),
+            "variables/variables.index is missing: the model loads without its weights, and calls then fail.",
+        )
+        add(
+            "tags",
+            ("serve",) not in model.tag_sets,
+            f"No MetaGraph is tagged just 'serve': start the server with --saved_model_tags={','.join(model.tags)}.",
+        )
+        add("no_signatures", not model.signatures, "The model has no signatures, so no server can call it.")
+    signatures = model.signatures.values()
+    composite = {
+        key for item in signatures for key, spec in [*item.inputs.items(), *item.outputs.items()] if spec.layout != "dense"
+    }
+    add("composite_tensors", composite, "TensorFlow Serving cannot feed or return the sparse or ragged tensors {}.")
+    add(
+        "shared_tensor",
+        {key for item in signatures for keys in shared_inputs(item.inputs) for key in keys},
+        "The inputs {} name one tensor twice, and TensorFlow refuses a tensor that is fed twice.",
+    )
+    if model.config:
+        add("ensemble", triton.members(model.config), "An ensemble takes no warmup of its own: warm {}.")
+        try:
+            triton.check_callable(model.name, model.config)
+        except WorkbenchError as error:
+            found.append(Risk("not_callable", str(error)))
+    return found
+
+
+def shared_inputs(inputs: dict[str, Any]) -> list[list[str]]:
+    keys: dict[str, list[str]] = {}
+    for key, spec in inputs.items():
+        keys.setdefault(spec.tensor, []).append(key)
+    return [group for tensor, group in keys.items() if tensor and len(group) > 1]
+
+
+def tensorrt(model: Model) -> dict[str, Any]:
+    graph = model.graph
+    precisions = dict(Counter(graph.engine_precisions))
+    message = "No TensorRT engines. If this model went through a TensorRT conversion, that converted nothing."
+    if precisions:
+        message = (
+            f"{count(len(graph.engine_precisions), 'TensorRT engine')} ({listing(precisions)}); "
+            f"{count(graph.outside_engines, 'computing op')} left outside."
+        )
+    return {
+        "engines": len(graph.engine_precisions),
+        "precisions": precisions,
+        "ops_outside": graph.outside_engines if precisions else None,
+        "message": message,
+    }
+
+
+def _release(version: str) -> tuple[int, ...]:
+    if not (found := re.match(r"v?(\d+)\.(\d+)", version.strip())):
+        raise WorkbenchError(f"{version!r} is not a TensorFlow version. Write it like 2.15.")
+    return tuple(map(int, found.groups()))

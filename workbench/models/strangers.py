@@ -1,0 +1,63 @@
+"""Says what a path is when it is not a model that we can open, and what to do."""
+
+import os
+from pathlib import Path
+
+from workbench.errors import WorkbenchError
+from workbench.text import listing
+
+_EXPORT = "Load it in Keras and call model.export('folder/1'), then open that folder."
+_CHECKPOINT = (
+    "is a TensorFlow checkpoint: weights without a serving signature. Restore it in the training code and "
+    "export a SavedModel with tf.saved_model.save."
+)
+_TRITON = "Put it in a Triton model folder with a config.pbtxt and open that, or open it from the running server."
+_BY_SUFFIX = {
+    ".h5": f"is a Keras HDF5 file, which servers cannot load. {_EXPORT}",
+    ".keras": f"is a Keras archive, which servers cannot load. {_EXPORT}",
+    ".onnx": f"is an ONNX model. {_TRITON}",
+    ".tflite": "is a TensorFlow Lite model. Open the SavedModel that it was converted from.",
+    **dict.fromkeys([".pt", ".pth", ".safetensors"], f"is a PyTorch file. {_TRITON}"),
+    **dict.fromkeys([".plan", ".engine"], f"is a TensorRT engine. {_TRITON}"),
+    **dict.fromkeys([".ckpt", ".index", ".meta"], _CHECKPOINT),
+}
+
+
+def explain(path: Path) -> WorkbenchError:
+    return WorkbenchError(f"{path} {_folder(path) if path.is_dir() else _file(path) or _unknown(path)}")
+
+
+def _file(path: Path) -> str | None:
+    if not path.is_file():
+        return "is not a regular file. Name a model's folder, file or archive."
+    with path.open("rb") as file:
+        start = file.read(64)
+    if start.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository."
+    if start.startswith(b"\x89HDF"):
+        return _BY_SUFFIX[".h5"]
+    if path.name == "checkpoint" or ".data-0" in path.name:
+        return _CHECKPOINT
+    return _BY_SUFFIX.get(path.suffix.lower())
+
+
+def _unknown(path: Path) -> str:
+    if not path.stat().st_size:
+        return "is empty. Copy or export the model again."
+    if path.suffix in (".pb", ".pbtxt", ".graphdef"):
+        return "is truncated or damaged, or not a TensorFlow graph. Copy or export the model again."
+    return "is not a model that we know. Open a SavedModel, a frozen graph, or a Triton or CNServing folder."
+
+
+def _folder(path: Path) -> str:
+    children = sorted(child for child in path.iterdir() if os.access(child, os.R_OK))
+    if not children:
+        return "is an empty folder. Name the folder that holds saved_model.pb or config.pbtxt."
+    for child in children:
+        if child.is_file() and (verdict := _file(child)):
+            return f"holds {child.name}, which {verdict}"
+    folders = [child.name for child in children if child.is_dir()]
+    if "variables" in folders:
+        return "has variables/ but no saved_model.pb. Copy the whole export again."
+    choices = f" Try one of its folders: {listing(folders)}." if folders else " Name the folder that does."
+    return f"holds no saved_model.pb, config.pbtxt, model_info or numbered version folder.{choices}"

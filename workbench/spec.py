@@ -1,0 +1,161 @@
+"""Plain data that every part speaks."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench import dtypes
+
+DEFAULT_SIGNATURE = "serving_default"
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or output. In `shape`, -1 is an open size and None an unknown rank."""
+
+    dtype: str
+    shape: Shape | None
+    tensor: str = ""
+    layout: str = "dense"  # or "sparse" or "composite"
+    optional: bool = False
+
+    def accepts(self, shape: Shape) -> bool:
+        if self.shape is None:
+            return True
+        return len(shape) == len(self.shape) and all(
+            wanted in (-1, size) for wanted, size in zip(self.shape, shape, strict=True)
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        shape = None if self.shape is None else list(self.shape)
+        extra = {"sparse": self.layout == "sparse", "tensor": self.tensor, "optional": self.optional}
+        return {"dtype": self.dtype, "shape": shape, **extra}
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A feature of a tf.Example. `shape` is per example (per step in a feature list), None if it varies."""
+
+    dtype: str
+    shape: Shape | None
+    default: tuple[Any, ...] | None = None
+    feature_list: bool = False
+    optional: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "dtype": self.dtype,
+            "shape": None if self.shape is None else list(self.shape),
+            "varlen": self.shape is None,
+            "has_default": self.default is not None,
+            "default": None if self.default is None else list(self.default),
+            "feature_list": self.feature_list,
+            "required": not self.optional,
+        }
+
+
+@dataclass(frozen=True)
+class Examples:
+    """What a signature parses out of its serialised examples."""
+
+    input: str
+    features: dict[str, Feature]
+    proto: str = "Example"  # or "SequenceExample"
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    inputs: dict[str, TensorSpec]
+    outputs: dict[str, TensorSpec]
+    method: str = ""
+    examples: Examples | None = None
+
+    @property
+    def call_method(self) -> str:
+        """How this signature's callers reach it: `predict`, `classify` or `regress`."""
+        if self.examples and self.examples.proto == "Example" and list(self.inputs) == ["inputs"]:
+            dtypes_out = {key: spec.dtype for key, spec in self.outputs.items()}
+            classes = dtypes_out.items() <= {("classes", "string"), ("scores", "float32")}
+            if self.method.endswith("/classify") and classes:
+                return "classify"
+            if self.method.endswith("/regress") and dtypes_out == {"outputs": "float32"}:
+                return "regress"
+        return "predict"
+
+    @property
+    def targets(self) -> dict[str, TensorSpec | Feature]:
+        """What a table can feed: the plain inputs, and the features in place of their input."""
+        if not self.examples:
+            return dict(self.inputs)
+        plain = {key: spec for key, spec in self.inputs.items() if key != self.examples.input}
+        return {**plain, **self.examples.features}
+
+    def to_json(self) -> dict[str, Any]:
+        examples = self.examples
+        return {
+            "method": self.method,
+            "inputs": {key: spec.to_json() for key, spec in self.inputs.items()},
+            "outputs": {key: spec.to_json() for key, spec in self.outputs.items()},
+            "features": {key: item.to_json() for key, item in examples.features.items()} if examples else None,
+            "example": {"input": examples.input, "proto": examples.proto} if examples else None,
+        }
+
+
+class Kind(NamedTuple):
+    """All that decides whether one request warms another."""
+
+    signature: str
+    outputs: tuple[str, ...]
+    shapes: tuple[tuple[str, Shape], ...]
+
+    @property
+    def batch_size(self) -> int:
+        """The most common first dimension."""
+        sizes = [shape[0] for _, shape in self.shapes if shape]
+        return max(dict.fromkeys(sizes), key=sizes.count, default=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """Named arrays, independent of any protocol. Empty `outputs` asks for all of them."""
+
+    inputs: dict[str, np.ndarray]
+    signature: str = DEFAULT_SIGNATURE
+    outputs: tuple[str, ...] = ()
+    method: str = "predict"
+    rows: tuple[int, ...] = field(default=(), repr=False)  # of the table that it came from
+
+    def __post_init__(self) -> None:
+        if not self.rows:  # Made by hand: it may hold lists, or text where the wire needs bytes.
+            object.__setattr__(self, "inputs", {key: _array(value) for key, value in self.inputs.items()})
+
+    @property
+    def kind(self) -> Kind:
+        shapes = tuple(sorted((key, array.shape) for key, array in self.inputs.items()))
+        return Kind(self.signature, tuple(sorted(self.outputs)), shapes)
+
+    @property
+    def batch_size(self) -> int:
+        return len(self.rows) or self.kind.batch_size
+
+
+@dataclass(frozen=True, eq=False)
+class Reply:
+    outputs: dict[str, np.ndarray]
+    version: str | None = None
+    ms: float = 0.0
+
+
+def _array(value: Any) -> np.ndarray:
+    array = np.asarray(value)
+    if dtypes.from_numpy(array.dtype) != "string":
+        return array
+    items = np.asarray(value, dtype=object).flat
+    return strings([item if isinstance(item, bytes) else str(item).encode() for item in items], array.shape)
+
+
+def strings(items: Any, shape: Shape = (-1,)) -> np.ndarray:
+    return np.fromiter(items, dtype=object).reshape(shape)

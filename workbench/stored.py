@@ -1,0 +1,38 @@
+"""Checks the version and the fields of a stored document: servers, mappings, recipes and runs."""
+
+from pathlib import Path
+from typing import Any, TypeVar
+
+from workbench.errors import WorkbenchError
+
+FORMAT = 1
+T = TypeVar("T")
+# Set as `__pydantic_config__` of a stored dataclass, so that a misspelt key is not ignored.
+STRICT: Any = {"extra": "forbid"}
+
+
+def load(kind: type[T], document: Any, path: Path) -> T:
+    from pydantic import TypeAdapter, ValidationError
+
+    if not isinstance(document, dict):
+        raise WorkbenchError(f"{path} does not hold named settings. Is it the right file?")
+    fields = dict(document)
+    if (version := fields.pop("format", FORMAT)) != FORMAT:
+        raise WorkbenchError(
+            f"{path} has format {version!r}; this release reads format {FORMAT}. Upgrade Serving Workbench."
+        )
+    try:
+        return TypeAdapter(kind).validate_python(fields)
+    except ValidationError as error:
+        faults = [f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5]]
+        faults = [fault.replace("Unexpected keyword argument", "unknown key") for fault in faults]
+        # Not chained: pydantic quotes the values, and one may be a secret pasted by mistake.
+        raise WorkbenchError(f"{path} cannot be used ({'; '.join(faults)}). Mend it and try again.") from None
+
+
+def as_toml(value: Any) -> str:
+    import tomli_w
+    from pydantic import TypeAdapter
+
+    fields = TypeAdapter(type(value)).dump_python(value, mode="json", exclude_defaults=True, exclude_none=True)
+    return tomli_w.dumps({"format": FORMAT, **fields})

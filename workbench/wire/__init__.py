@@ -1,0 +1,1 @@
+"""Protobuf messages, TFRecord files and JSON forms, without TensorFlow."""

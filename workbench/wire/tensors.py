@@ -1,0 +1,104 @@
+"""Arrays to and from TensorProto, by TensorFlow's rules."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from workbench import dtypes, limits
+from workbench.errors import WorkbenchError
+from workbench.spec import Shape, strings
+from workbench.text import shape_text
+
+VALUE_FIELDS = frozenset(names.field for names in dtypes.DTYPES.values())
+_MOST_DIMENSIONS = 32
+
+
+def shape_of(proto: Any) -> Shape | None:
+    return None if proto.unknown_rank else tuple(max(dim.size, -1) for dim in proto.dim)
+
+
+def set_shape(proto: Any, shape: Shape | None) -> None:
+    proto.SetInParent()
+    proto.unknown_rank = shape is None
+    for size in shape or ():
+        proto.dim.add(size=size)
+
+
+def encode(array: np.ndarray, proto: Any) -> None:
+    """Fills `proto`'s typed field, as a server's replies do."""
+    dtype = dtypes.from_numpy(array.dtype)
+    names = dtypes.DTYPES[dtype]
+    proto.dtype = names.number
+    set_shape(proto.tensor_shape, array.shape)
+    values = array.ravel()
+    if names.field == "half_val":
+        values = values.view(np.uint16)
+    elif dtype.startswith("complex"):
+        values = values.view(values.real.dtype)
+    getattr(proto, names.field).extend(values.tolist())
+
+
+def checked_shape(proto: Any) -> Shape:
+    """The shape of a tensor that a server could decode; anything else is an error."""
+    shape = tuple([dim.size for dim in proto.tensor_shape.dim])
+    if proto.tensor_shape.unknown_rank or len(shape) > _MOST_DIMENSIONS or min(shape, default=0) < 0:
+        raise WorkbenchError(f"The shape {shape_text(shape_of(proto.tensor_shape))} is not a definite one.")
+    return shape
+
+
+def decode(proto: Any) -> np.ndarray:
+    """`tensor_content` wins; a typed field that is too short repeats its last value, or gives zeros."""
+    dtype = dtypes.from_tensorflow(proto.dtype)
+    numpy_type = dtypes.to_numpy(dtype)
+    shape = checked_shape(proto)
+    size = math.prod(shape)
+    if size and (content := proto.tensor_content):
+        if dtype == "string":
+            return strings(_packed_strings(content, size), shape)
+        if len(content) != size * numpy_type.itemsize:
+            raise WorkbenchError(f"{len(content)} bytes do not fill a {dtype} tensor of shape {list(shape)}.")
+        array = np.frombuffer(content, numpy_type).reshape(shape)
+        return array.view(np.uint8) != 0 if dtype == "bool" else array
+    limits.check_tensor(shape, numpy_type.itemsize)
+    values = _typed_values(proto, dtype)[:size]
+    if len(values) == size:
+        return values.reshape(shape)
+    last = values[-1:] if len(values) else strings([b""]) if dtype == "string" else np.zeros(1, numpy_type)
+    if dtype == "string":
+        limits.check_tensor(shape, len(last[0]) + 24)
+    # A view, when one value stands for all: such a tensor can be far larger than its message.
+    if len(values) <= 1:
+        return np.broadcast_to(last.reshape(()), shape)
+    return np.concatenate([values, last.repeat(size - len(values))]).reshape(shape)
+
+
+def _typed_values(proto: Any, dtype: str) -> np.ndarray:
+    field, numpy_type = dtypes.DTYPES[dtype].field, dtypes.to_numpy(dtype)
+    values = getattr(proto, field)
+    if dtype == "string":
+        return strings(values)
+    if field == "half_val":
+        return np.array(values, np.int32).astype(np.uint16).view(numpy_type)
+    if field == "int_val":
+        return np.array(values, np.int32).astype(numpy_type)
+    if dtype.startswith("complex"):
+        return np.array(values[: len(values) // 2 * 2], np.finfo(numpy_type).dtype).view(numpy_type)
+    return np.array(values, numpy_type)
+
+
+def _packed_strings(content: bytes, size: int) -> list[bytes]:
+    """Strings in `tensor_content`: every length as a varint, then every string."""
+    lengths: list[int] = []
+    length = shift = position = 0
+    while len(lengths) < size and position < len(content) and shift < 35:
+        length |= (content[position] & 0x7F) << shift
+        shift += 7
+        if content[position] < 0x80:
+            lengths.append(length)
+            length = shift = 0
+        position += 1
+    if len(lengths) < size or position + sum(lengths) != len(content):
+        raise WorkbenchError("The content of a string tensor does not match its shape.")
+    ends = position + np.cumsum(lengths)
+    return [content[end - length : end] for length, end in zip(lengths, ends, strict=True)]

@@ -1,0 +1,63 @@
+"""TFRecord framing: a length, its checksum, the payload, its checksum."""
+
+import struct
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+import google_crc32c
+
+from workbench import limits
+from workbench.errors import WorkbenchError
+
+HEADER_BYTES, FOOTER_BYTES = 12, 4
+
+
+class Record(NamedTuple):
+    number: int  # from 1
+    offset: int
+    payload: bytes
+
+    @property
+    def end(self) -> int:
+        return self.offset + HEADER_BYTES + len(self.payload) + FOOTER_BYTES
+
+
+class DamagedRecord(WorkbenchError):
+    """`fault` is `corrupted`, `truncated` (TensorFlow's words) or `oversized`."""
+
+    def __init__(self, fault: str, number: int, offset: int) -> None:
+        super().__init__(f"Record {number}, at byte {offset}, is {fault}. Write or copy the file again.")
+        self.fault, self.number, self.offset = fault, number, offset
+
+
+def frame(payload: bytes) -> bytes:
+    length = struct.pack("<Q", len(payload))
+    return b"".join([length, _checksum(length), payload, _checksum(payload)])
+
+
+def starts_record(start: bytes) -> bool:
+    return len(start) >= HEADER_BYTES and start[8:HEADER_BYTES] == _checksum(start[:8])
+
+
+def read(file: BinaryIO) -> Iterator[Record]:
+    """Reads as TensorFlow does: less than a header after the last record counts as the end."""
+    size = file.seek(0, 2)
+    offset, number = file.seek(0), 1
+    while len(header := file.read(HEADER_BYTES)) == HEADER_BYTES:
+        if not starts_record(header):
+            raise DamagedRecord("corrupted", number, offset)
+        (length,) = struct.unpack_from("<Q", header)
+        if offset + HEADER_BYTES + length + FOOTER_BYTES > size:
+            raise DamagedRecord("truncated", number, offset)
+        if length > limits.RECORD_BYTES:
+            raise DamagedRecord("oversized", number, offset)
+        record = Record(number, offset, file.read(length))
+        if file.read(FOOTER_BYTES) != _checksum(record.payload):
+            raise DamagedRecord("corrupted", number, offset)
+        yield record
+        offset, number = record.end, number + 1
+
+
+def _checksum(content: bytes) -> bytes:
+    crc = google_crc32c.value(content)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)

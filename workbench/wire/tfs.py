@@ -1,0 +1,128 @@
+"""Requests and replies as TensorFlow Serving's protobuf messages."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench import dtypes
+from workbench.errors import WorkbenchError
+from workbench.spec import DEFAULT_SIGNATURE, Reply, Request, Shape, strings
+from workbench.wire import fields, protos, tensors
+
+
+class Method(NamedTuple):
+    rpc: str
+    message: str  # with "Request" or "Response" after it
+    log_field: int
+
+
+METHODS = {
+    "predict": Method("Predict", "Predict", 6),
+    "classify": Method("Classify", "Classification", 2),
+    "regress": Method("Regress", "Regression", 3),
+}
+RUNNABLE_LOGS = ("predict_log", "classify_log", "regress_log", "multi_inference_log")
+# The local server's one extension: under this key, metadata also tells the tf.Example features.
+FEATURES_KEY = "workbench-features"
+
+
+def model_spec(name: str, version: int | None = None, label: str | None = None, signature: str = "") -> Any:
+    spec = protos.ModelSpec(name=name, signature_name=signature)
+    if version is not None:
+        spec.version.value = version
+    elif label:
+        spec.version_label = label
+    return spec
+
+
+def encode_request(request: Request, name: str, version: int | None = None, label: str | None = None) -> bytes:
+    parts = [fields.field(1, model_spec(name, version, label, request.signature).SerializeToString())]
+    if request.method != "predict":
+        (examples,) = request.inputs.values()
+        example_list = b"".join(fields.field(1, example) for example in examples.flat)
+        return parts[0] + fields.field(2, fields.field(1, example_list))
+    for key, array in request.inputs.items():
+        if array.dtype.hasobject:
+            content = b"".join([fields.field(8, item) for item in array.flat])
+        else:
+            content = array.tobytes()
+        parts += (_input_header(key, array.dtype, array.shape, len(content)), content)
+    parts += [fields.field(3, output.encode()) for output in request.outputs]
+    return b"".join(parts)
+
+
+@lru_cache(maxsize=16384)
+def _input_header(key: str, dtype: np.dtype[Any], shape: Shape, length: int) -> bytes:
+    """An entry of PredictRequest.inputs, up to where its `length` bytes of values start."""
+    tensor = protos.TensorProto(dtype=dtypes.DTYPES[dtypes.from_numpy(dtype)].number)
+    tensors.set_shape(tensor.tensor_shape, shape)
+    start = tensor.SerializeToString() + (b"" if dtype.hasobject else fields.header(4, length))
+    entry = fields.field(1, key.encode()) + fields.header(2, len(start) + length) + start
+    return bytes(fields.header(2, len(entry) + length) + entry)
+
+
+def encode_log(request: Request, name: str) -> bytes:
+    return fields.field(METHODS[request.method].log_field, fields.field(1, encode_request(request, name)))
+
+
+def serialised_examples(message: Any) -> np.ndarray:
+    """The examples of an Input message, each with the shared context before it."""
+    if message.HasField("example_list_with_context"):
+        listed = message.example_list_with_context
+        context = listed.context.SerializeToString()
+    else:
+        listed, context = message.example_list, b""
+    return strings([context + example.SerializeToString() for example in listed.examples])
+
+
+def decode_log(log: Any) -> list[Request]:
+    """The requests in a PredictionLog: none, one, or one for each task of a multi-inference."""
+    kind = log.WhichOneof("log_type")
+    if kind not in RUNNABLE_LOGS:
+        return []
+    message = getattr(log, kind).request
+    if kind == "predict_log":
+        inputs = {key: _decoded(key, tensor) for key, tensor in sorted(message.inputs.items())}
+        return [Request(inputs, signature_name(message), tuple(message.output_filter))]
+    examples = {"inputs": serialised_examples(message.input)}
+    if kind != "multi_inference_log":
+        return [Request(examples, signature_name(message), method=kind.removesuffix("_log"))]
+    return [
+        Request(examples, signature_name(task), method="regress" if "regress" in task.method_name else "classify")
+        for task in message.tasks
+    ]
+
+
+def signature_name(message: Any) -> str:
+    return str(message.model_spec.signature_name or DEFAULT_SIGNATURE)
+
+
+def decode_reply(method: str, content: bytes) -> Reply:
+    reply = protos.parsed(getattr(protos, f"{METHODS[method].message}Response"), content)
+    if reply is None:
+        raise WorkbenchError("The reply is not a TensorFlow Serving message.")
+    version = str(reply.model_spec.version.value) if reply.model_spec.HasField("version") else None
+    if method == "predict":
+        return Reply({key: _decoded(key, tensor) for key, tensor in sorted(reply.outputs.items())}, version)
+    if method == "regress":
+        return Reply(regression_outputs([item.value for item in reply.result.regressions]), version)
+    rows = [[(item.label, item.score) for item in row.classes] for row in reply.result.classifications]
+    return Reply(classification_outputs(rows), version)
+
+
+def regression_outputs(values: list[float]) -> dict[str, np.ndarray]:
+    return {"outputs": np.array(values, np.float32)}
+
+
+def classification_outputs(rows: list[list[tuple[str, float]]]) -> dict[str, np.ndarray]:
+    scores = np.array([[score for _, score in row] for row in rows], np.float32)
+    labels = [label.encode() for row in rows for label, _ in row]
+    return {"classes": strings(labels, scores.shape), "scores": scores} if any(labels) else {"scores": scores}
+
+
+def _decoded(key: str, tensor: Any) -> np.ndarray:
+    try:
+        return tensors.decode(tensor)
+    except WorkbenchError as error:
+        raise WorkbenchError(f"The tensor {key!r} cannot be decoded. {error}") from error

@@ -1,0 +1,79 @@
+"""Requests and replies in TensorFlow Serving's REST forms, as a client writes and reads them."""
+
+from typing import Any
+
+import numpy as np
+
+from workbench import dtypes
+from workbench.errors import WorkbenchError
+from workbench.spec import Request, Signature
+from workbench.wire import examples, json_values, tfs
+
+REST_DTYPES = frozenset(dtypes.DTYPES) - {"float16", "bfloat16", "uint16", "complex64", "complex128"}
+
+
+def has_rows(arrays: dict[str, np.ndarray]) -> bool:
+    """Whether the arrays share a first dimension, and it is not empty."""
+    sizes = {array.shape[:1] for array in arrays.values()}
+    return len(sizes) == 1 and not sizes & {(), (0,)}
+
+
+def as_rows(columns: dict[str, Any]) -> list[Any]:
+    if len(columns) == 1:
+        return list(*columns.values())
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def predict_body(request: Request, rows: bool) -> dict[str, Any]:
+    if rows and not has_rows(request.inputs):
+        raise WorkbenchError("The inputs share no first dimension, so they have no rows. Use tfs-columnar.")
+    for key, array in request.inputs.items():
+        if (dtype := dtypes.from_numpy(array.dtype)) not in REST_DTYPES:
+            raise WorkbenchError(f"TensorFlow Serving's REST API cannot carry {key!r} ({dtype}). Use gRPC.")
+    columns = {key: json_values.from_array(array, _binary(array)) for key, array in request.inputs.items()}
+    content = {"instances": as_rows(columns)} if rows else {"inputs": columns}
+    return {"signature_name": request.signature, **content}
+
+
+def body(request: Request, rows: bool = True) -> dict[str, Any]:
+    """The body for the request's own method; in rows if that is asked for and possible."""
+    if request.method == "predict":
+        return predict_body(request, rows and has_rows(request.inputs))
+    (serialised,) = request.inputs.values()
+    return {"signature_name": request.signature, "examples": [_example(item) for item in serialised.flat]}
+
+
+def outputs(reply: dict[str, Any], method: str, signature: Signature | None) -> dict[str, np.ndarray]:
+    """A reply names no types, nor a lone output: the signature does, where the server gave one."""
+    if method == "regress":
+        return tfs.regression_outputs(reply["results"])
+    if method == "classify":
+        return tfs.classification_outputs(reply["results"])
+    specs = signature.outputs if signature else {}
+    content = reply["predictions"] if "predictions" in reply else reply["outputs"]
+    if "predictions" in reply and content and is_named(content[0]):
+        content = {key: [row[key] for row in content] for key in content[0]}
+    columns = content if is_named(content) else {next(iter(specs), "output"): content}
+    return {
+        key: json_values.to_array(values, specs[key].dtype if key in specs else None)
+        for key, values in sorted(columns.items())
+    }
+
+
+def is_named(value: Any) -> bool:
+    return isinstance(value, dict) and not json_values.is_base64(value)
+
+
+def _binary(array: np.ndarray) -> bool:
+    """Serialised examples can be valid UTF-8 by chance; their control bytes tell them from text."""
+    return array.dtype.hasobject and any(
+        item[:1] == b"\n" or min(item, default=32) < 9 for item in array.flat
+    )
+
+
+def _example(content: bytes) -> dict[str, Any]:
+    return {
+        name: [json_values.from_bytes(value) if isinstance(value, bytes) else value for value in values]
+        for name, values in (examples.decode(content) or {}).items()
+        if values
+    }
