@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from workbench import limits
 from workbench.errors import WorkbenchError
 from workbench.paths import SAMPLES
 
@@ -77,11 +78,18 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise WorkbenchError(f"{path} is not valid TOML: {error}. Mend it; it was left as it is.") from error
 
 
-def copy_tree(source: Path, target: Path) -> None:
-    """Copies a folder without its permissions, so that the copy of a read-only one can be changed."""
+def copy_tree(source: Path, target: Path, link: bool = False) -> None:
+    """Copies a folder without its permissions, so that the copy of a read-only one can be changed.
+
+    With `link`, large files are linked to. Windows lets few users make links, so there they are copied.
+    """
     with explained("copy", source):
         for folder, _, names in os.walk(source, followlinks=True):
             copy = target / Path(folder).relative_to(source)
             copy.mkdir(parents=True, exist_ok=True)
             for name in names:
-                shutil.copyfile(Path(folder, name), copy / name)
+                file = Path(folder, name)
+                if link and os.name == "posix" and file.stat().st_size > limits.MIB:
+                    (copy / name).symlink_to(file)
+                else:
+                    shutil.copyfile(file, copy / name)

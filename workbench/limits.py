@@ -16,6 +16,7 @@ GRAPH_BYTES = 2048 * MIB  # Protobuf's own limit.
 CELL_NESTING = 16
 LINE_BYTES = 64 * MIB
 IMAGE_PIXELS = 64_000_000
+NAMED_FILES_BYTES = 2048 * MIB  # The files or pixels that one column names.
 REQUEST_BYTES = 512 * MIB
 RECORD_BYTES = 1024 * MIB
 BATCH_ROWS = 1_000_000

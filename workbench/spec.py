@@ -1,5 +1,6 @@
 """Plain data that every part speaks."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -115,7 +116,16 @@ class Kind(NamedTuple):
     def batch_size(self) -> int:
         """The most common first dimension."""
         sizes = [shape[0] for _, shape in self.shapes if shape]
-        return max(dict.fromkeys(sizes), key=sizes.count, default=1)
+        return max(Counter(sizes).items(), key=lambda pair: pair[1], default=(1, 0))[0]
+
+    @property
+    def length(self) -> int | None:
+        """The largest second dimension: for most models, the length of a history or a text."""
+        return max((shape[1] for _, shape in self.shapes if len(shape) > 1), default=None)
+
+    def to_row(self) -> dict[str, Any]:
+        outputs = ", ".join(self.outputs) or "all"
+        return {"signature": self.signature, "outputs": outputs, "batch_size": self.batch_size, "length": self.length}
 
 
 @dataclass(frozen=True, eq=False)

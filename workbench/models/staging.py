@@ -15,11 +15,11 @@ def check_runs_locally(model: Model) -> None:
         )
 
 
-def copy_version(model: Model, folder: Path) -> None:
+def copy_version(model: Model, folder: Path, link: bool = False) -> None:
     """Makes `folder` a complete copy of the model; a frozen graph is wrapped as a SavedModel."""
     if model.archive:
         model.archive.complete()
     if model.format == "frozen_graph":
         frozen.wrap(model, folder)
     else:
-        copy_tree(model.folder, folder)
+        copy_tree(model.folder, folder, link)

@@ -1,0 +1,149 @@
+"""Reads CSV and TSV, block by block, only as far as is needed."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from workbench import limits
+from workbench.data import header
+from workbench.data.table import Reading, Table, folded
+from workbench.errors import DataError, Problem, WorkbenchError
+from workbench.text import count
+
+_BLOCK = 2 * limits.MIB
+_END = "\x1e"  # A last row of these comes out whole only if no quote is still open.
+
+
+def read(start: str, file: TextIO, reading: Reading) -> Table:
+    """`start` is the first block of the text, and `file` the rest."""
+    layout = header.layout(start, reading)
+    text = start[sum(map(len, islice(io.StringIO(start, newline=""), layout.start))) :]
+    parts, lines, rows = [], [], 0
+    for part, numbers, faults in _blocks(text, file, layout):
+        parts.append(part)
+        lines.append(numbers)
+        wanted = None if reading.rows is None else reading.rows - rows
+        enough = wanted is not None and wanted <= len(part)
+        if faults := [fault for fault in faults if not enough or fault[0] < numbers[:wanted][-1]]:
+            raise DataError([_uneven(line, cells, rows + int((numbers < line).sum()), layout) for line, cells in faults])
+        rows += len(part)
+        if enough:
+            break
+    whole = pa.concat_tables(parts).slice(0, reading.rows)
+    notes = [f"Skipped {count(layout.skipped, 'line')} above the header."] if layout.skipped else []
+    notes += ["Found no header, so the first line is read as a row."] if layout.first_line else []
+    return Table(
+        layout.names,
+        [column.combine_chunks() for column in whole.columns],
+        len(whole),
+        separator=layout.separator,
+        lines=np.concatenate(lines),
+        notes=tuple(notes),
+        first_line=layout.first_line,
+    )
+
+
+def block(file: TextIO, size: int = _BLOCK) -> str:
+    """Whole lines, about `size` characters of them."""
+    text, rest = file.read(size), file.readline(limits.LINE_BYTES)
+    if len(rest) == limits.LINE_BYTES:
+        raise WorkbenchError(f"A line is over {limits.LINE_BYTES // limits.MIB} MiB long. Is this a table?")
+    return text + rest
+
+
+def _blocks(text: str, file: TextIO, layout: header.Layout) -> Iterator[tuple[Any, np.ndarray, list[Any]]]:
+    """Each block's rows, their line numbers, and the lines with too few or too many cells."""
+    line = layout.start
+    while True:
+        part, uneven = _parsed(text, layout)
+        if not len(part) or part.column(0)[-1].as_py() != _END:
+            if len(text) < limits.LINE_BYTES and (more := block(file, len(text))):
+                text += more
+                continue
+            _check_quotes(text, layout, line)
+            raise WorkbenchError(f"A quote after line {line} is never closed. Close or double it.")
+        part = part.slice(0, len(part) - 1)
+        starts = np.arange(len(part) + len(uneven) + 1)
+        if text.count("\n") > starts[-1]:  # Some cells hold line breaks.
+            starts = _check_quotes(text, layout, line)
+        numbers = starts + line + 1
+        faults = [(int(numbers[row.number - 1]), row.actual_columns) for row in uneven if row.text.strip(" \t,;")]
+        kept = np.delete(numbers[:-1], [row.number - 1 for row in uneven])
+        if len(filler := _filler_rows(part, layout.names)):
+            mask = np.ones(len(part), bool)
+            mask[filler] = False
+            part, kept = part.filter(mask), kept[mask]
+        yield pa.table([column.fill_null("") for column in part.columns], part.column_names), kept, faults
+        line += int(starts[-1])
+        if not (text := block(file)):
+            return
+
+
+def _parsed(text: str, layout: header.Layout) -> tuple[Any, list[Any]]:
+    if layout.spaced:
+        text = re.sub(rf'("[^"]*")|({re.escape(layout.separator)}) +', r"\1\2", text)
+    keys = [str(index) for index in range(len(layout.names))]
+    end = "" if text.endswith(("\n", "\r")) or not text else "\n"
+    content = f"{text}{end}{layout.separator.join(_END * len(keys))}\n".encode()
+    uneven: list[Any] = []
+
+    def note(row: Any) -> str:
+        uneven.append(row)
+        return "skip"
+
+    part = arrow_csv.read_csv(
+        pa.py_buffer(content),
+        arrow_csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(content) + 1),
+        arrow_csv.ParseOptions(
+            delimiter=layout.separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=note
+        ),
+        arrow_csv.ConvertOptions(
+            check_utf8=False,
+            column_types=dict.fromkeys(keys, pa.large_string()),
+            null_values=[""],
+            strings_can_be_null=len(keys) == 1,  # With one column, only `""` tells a blank cell from an empty line.
+            quoted_strings_can_be_null=False,
+        ),
+    )
+    return part, uneven
+
+
+def _check_quotes(text: str, layout: header.Layout, line: int) -> np.ndarray:
+    """The line on which each record starts. Arrow would let an unclosed quote swallow the next rows."""
+    lines = io.StringIO(text, newline="")
+    reader = csv.reader(lines, delimiter=layout.separator, skipinitialspace=layout.spaced, strict=True)
+    starts = [0]
+    try:
+        starts.extend(reader.line_num for _ in reader)
+    except csv.Error as error:
+        raise WorkbenchError(f"A quote on line {line + starts[-1] + 1} is never closed. Close or double it.") from error
+    return np.array(starts)
+
+
+def _filler_rows(part: Any, names: list[str]) -> np.ndarray:
+    """Empty rows, and repeats of the header where files were joined."""
+    first = part.column(0).combine_chunks()
+    empty = np.flatnonzero(pc.is_null(first) if len(names) == 1 else pc.equal(pc.utf8_trim_whitespace(first), ""))
+    for column in part.columns[1:]:
+        if len(empty):
+            empty = empty[np.asarray(pc.equal(pc.utf8_trim_whitespace(column.take(empty)), ""))]
+    alike = pc.equal(pc.utf8_lower(pc.utf8_trim(first, "\ufeff ")), names[0].lower()).fill_null(False)
+    repeats = [
+        index
+        for index in np.flatnonzero(alike)
+        if len(names) > 1 and all(folded(cells[index].as_py()) in ("", folded(name)) for cells, name in zip(part.columns, names, strict=True))
+    ]
+    return np.array([*empty, *repeats], int)
+
+
+def _uneven(line: int, cells: int, rows_before: int, layout: header.Layout) -> Problem:
+    fix = f"Put quotes around a cell that holds {layout.separator!r}." if cells > len(layout.names) else "Complete or remove it."
+    return Problem(f"It has {count(cells, 'cell')}, not {len(layout.names)}. {fix}", rows_before + 1, line=line)

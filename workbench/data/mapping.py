@@ -1,0 +1,121 @@
+"""Which source feeds each input and feature, and how lists and blanks are treated."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeVar
+
+from workbench import stored
+from workbench.data.table import Table, folded
+from workbench.errors import WorkbenchError
+from workbench.files import read_toml, write_file
+from workbench.paths import PathLike, typed
+from workbench.spec import Signature, TensorSpec
+
+EVERY = "*"
+PARTS = ("indices", "values", "shape", "splits")  # of a sparse or ragged tensor
+KINDS = ("const", "len", "file", "base64", "base64url", "image", "row", *PARTS)
+T = TypeVar("T")
+
+
+@dataclass
+class Mapping:
+    """What matching by name does not say. Each dict is keyed by input or feature; `*` stands for all."""
+
+    __pydantic_config__ = stored.STRICT
+    sources: dict[str, str] = field(default_factory=dict)
+    pad: dict[str, str | int | float] = field(default_factory=dict)
+    fill: dict[str, str | int | float] = field(default_factory=dict)
+    max_length: dict[str, int] = field(default_factory=dict)
+    keep: Literal["first", "last"] = "last"
+    buckets: list[int] = field(default_factory=list)
+    image_scale: Literal["0..1", "-1..1", "0..255"] = "0..1"
+
+    def __post_init__(self) -> None:
+        if min([*self.max_length.values(), *self.buckets], default=1) < 1:
+            raise WorkbenchError("A longest length and a padding bucket must be 1 or more.")
+        if self.keep not in ("first", "last") or self.image_scale not in ("0..1", "-1..1", "0..255"):
+            raise WorkbenchError("--keep is first or last, and --image-scale is 0..1, -1..1 or 0..255.")
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Mapping":
+        return stored.load(cls, read_toml(typed(path)), typed(path))
+
+    def save(self, path: PathLike, force: bool = False) -> None:
+        write_file(typed(path), stored.as_toml(self), force)
+
+
+class Source(NamedTuple):
+    kind: str  # one of KINDS, or "columns"
+    argument: str
+
+    @classmethod
+    def parse(cls, text: str, table: Table | None = None) -> "Source":
+        kind, colon, argument = text.lstrip().partition(":")
+        if colon and kind.lower() in KINDS and not (table and text in table.names):
+            return cls(kind.lower(), argument)
+        return cls("columns", text)
+
+    def columns(self, table: Table) -> list[int]:
+        if self.kind in ("const", "row"):
+            return []
+        if table.has(self.argument):
+            return [table.index(self.argument)]
+        found: list[int] = []
+        for part in self.argument.split(","):
+            first, dots, last = (part, "", "") if table.has(part) else part.partition("..")
+            start, end = table.index(first), table.index(last if dots else first)
+            if end < start:
+                raise WorkbenchError(f"In {part!r}, {last!r} comes before {first!r}. Swap them.")
+            found += range(start, end + 1)
+        return found
+
+
+def setting(values: dict[str, T], key: str) -> T | None:
+    return values.get(key, values.get(EVERY))
+
+
+def expected_names(signatures: list[Signature], mapping: Mapping) -> frozenset[str]:
+    """The names that a header could hold."""
+    names = {key for signature in signatures for key in signature.targets}
+    for source in map(Source.parse, mapping.sources.values()):
+        if source.kind != "const":
+            names |= {source.argument, *source.argument.replace("..", ",").split(",")}
+    return frozenset(names - {""})
+
+
+def sources_for(signature: Signature, table: Table, mapping: Mapping) -> dict[str, str]:
+    """The source of every input and feature: the mapping's, else the one found by name, else empty."""
+    targets = signature.targets
+    if signature.examples and mapping.sources.get(signature.examples.input) and signature.examples.input not in targets:
+        targets = dict(signature.inputs)  # The table holds examples that are serialised already.
+    others = {folded(name) for name in table.names if name in targets} - {
+        folded(name) for name in table.names if name not in targets
+    }
+    found = {key: key if key in table.names or (table.has(key) and folded(key) not in others) else "" for key in targets}
+    for key, spec in targets.items():
+        if found[key] and isinstance(spec, TensorSpec):
+            found |= _parts(key, signature.inputs, found, table) or _picture(key, spec, table)
+            twins = [other for other, twin in signature.inputs.items() if spec.tensor and twin.tensor == spec.tensor]
+            found |= {other: found[key] for other in twins if not found.get(other, True)}
+    return found | {key: source for key, source in mapping.sources.items() if key in targets}
+
+
+def _first_cell(table: Table, name: str) -> str:
+    index = next(index for index, other in enumerate(table.names) if folded(other) == folded(name))
+    return str(table.columns[index][:1].tolist()[0]).strip()
+
+
+def _parts(key: str, inputs: dict[str, TensorSpec], found: dict[str, str], table: Table) -> dict[str, str]:
+    """TensorFlow exports a sparse input `x` as `x`, `x_1` and `x_2`, and a ragged one as `x` and `x_1`."""
+    keys = [key, *(name for name in (f"{key}_1", f"{key}_2") if name in inputs and not found.get(name))]
+    specs = [(inputs[name].dtype, inputs[name].shape) for name in keys]
+    if specs[::2] == [("int64", (-1, 2)), ("int64", (2,))]:
+        return {name: f"{part}:{key}" for name, part in zip(keys, PARTS, strict=False)}
+    is_ragged = len(keys) > 1 and specs[0][1] == (-1,) and specs[1] in [("int64", (-1,)), ("int32", (-1,))]
+    return {key: f"values:{key}", keys[1]: f"splits:{key}"} if is_ragged and _first_cell(table, key)[:1] in "[(" else {}
+
+
+def _picture(key: str, spec: TensorSpec, table: Table) -> dict[str, str]:
+    if spec.dtype == "string" or len(spec.shape or ()) < 3:
+        return {}
+    is_picture = _first_cell(table, key).lower().endswith((".png", ".jpg", ".jpeg", ".bmp", ".webp", ".gif"))
+    return {key: f"image:{key}"} if is_picture else {}

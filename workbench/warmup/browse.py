@@ -1,0 +1,78 @@
+"""Requests as rows of a table, with examples decoded."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import WorkbenchError
+from workbench.files import explained
+from workbench.models import triton
+from workbench.spec import Request
+from workbench.text import shape_text
+from workbench.warmup import triton_checks
+from workbench.wire import examples, json_values, protos, tfrecord, tfs, tfs_json
+
+_MOST_VALUES = 64
+
+
+def file_rows(path: Path) -> Iterator[dict[str, Any]]:
+    """One row for each row of each record. A record that holds no request shows what it does hold."""
+    if path.name == triton.CONFIG:
+        yield from numbered_rows(enumerate(triton_checks.requests(path), 1))
+        return
+    with explained("read", path), path.open("rb") as file:
+        for number, _, payload in tfrecord.read(file):
+            log = protos.parsed(protos.PredictionLog, payload)
+            try:
+                requests, note = tfs.decode_log(log) if log else [], "no request"
+            except WorkbenchError as error:
+                requests, note = [], str(error)
+            yield from numbered_rows((number, request) for request in requests)
+            if not requests:
+                yield {"record": number, "call": note} | _features(examples.decode(payload) or {})
+
+
+def numbered_rows(requests: Iterable[tuple[int, Request]]) -> Iterator[dict[str, Any]]:
+    for number, request in requests:
+        for row in request_rows(request):
+            yield {"record": number, "call": f"{request.method} {request.signature}"} | apart(row, ("record", "call"))
+
+
+def apart(row: dict[str, Any], taken: Iterable[str]) -> dict[str, Any]:
+    """Renames the cells whose names are taken."""
+    names = set(taken)
+    return {f"{key} (input)" if key in names else key: value for key, value in row.items()}
+
+
+def request_rows(request: Request) -> Iterator[dict[str, str]]:
+    split = tfs_json.has_rows(request.inputs)
+    for index in range(request.kind.batch_size if split else 1):
+        row: dict[str, str] = {}
+        for key, array in request.inputs.items():
+            value = array[index, ...] if split else array
+            features = examples.decode(value.item()) if value.dtype.hasobject and value.size == 1 else None
+            row |= _features(features) if features else {key: cell(value)}
+        yield row
+
+
+def cell(array: np.ndarray) -> str:
+    """Text, so that large integers stay exact on screen."""
+    if array.size > _MOST_VALUES:
+        return f"{shape_text(array.shape)}: {cell(array.flat[:4]).rstrip(']')}, …]"
+    value = json_values.from_array(array)
+    text = value if isinstance(value, str) else json_values.dumps(value).replace(",", ", ") if array.dtype.kind != "O" else json_values.dumps(value)
+    return text if len(text) <= 600 else f"{text[:600]}…"
+
+
+def _features(features: dict[str, list[Any]]) -> dict[str, str]:
+    return {name: _values(values) for name, values in features.items()}
+
+
+def _values(values: list[Any]) -> str:
+    if values and isinstance(values[0], list):
+        return f"[{', '.join(map(_values, values))}]"
+    kind = type(values[0]) if values else int
+    array = np.array(values, {float: np.float32, int: np.int64, bytes: object}[kind])
+    return cell(array[0, ...] if len(values) == 1 else array)

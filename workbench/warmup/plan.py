@@ -1,0 +1,89 @@
+"""Chooses the fewest real requests that warm the traffic."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+from workbench import limits
+from workbench.data.requests import Group, Requests
+from workbench.display import html_table
+from workbench.spec import Kind, Request
+from workbench.text import count, listing, percent
+from workbench.warmup.warming import Warming
+
+_MOST_BUCKETS, _MANY_LENGTHS = 8, 32
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    requests: list[Request]
+    share: float  # of the traffic that they warm
+    left_out: list[dict[str, Any]]
+    buckets: list[int]
+    notes: list[str]
+
+    @property
+    def summary(self) -> str:
+        return f"{count(len(self.requests), 'record')} to warm {percent(self.share)} of the traffic."
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [{**item.kind.to_row(), "rows": listing((row + 1 for row in item.rows), 3) if item.rows else ""} for item in self.requests]
+
+    def __repr__(self) -> str:
+        return f"<Plan: {self.summary}>"
+
+    def _repr_html_(self) -> str:
+        return html_table(self.rows(), self.summary, self.notes)
+
+
+def plan(warming: Warming, traffic: Requests, budget: int, existing: Sequence[Kind] = ()) -> Plan:
+    """One request for each batch size of each kind, the most frequent first, beyond the `existing` records."""
+    limits.check_range("The budget of records", budget, 1, limits.WARMUP_RECORDS)
+
+    def need(kind: Kind) -> tuple[Kind, int]:
+        return warming.key(kind), warming.padded(kind.batch_size)
+
+    known = set(map(need, existing))
+    needs: dict[tuple[Kind, int], list[Group]] = {}
+    for group in traffic.groups:
+        if (needed := need(group.kind)) not in known:
+            needs.setdefault(needed, []).append(group)
+    sizes = {needed: sum(group.size for group in groups) for needed, groups in needs.items()}
+    by_key: Counter[Kind] = Counter()
+    for (key, _), size in sizes.items():
+        by_key[key] += size
+    # A kind that nothing warms yet comes before one more batch size of a kind that is warm.
+    leaders = set({key: (key, size) for key, size in sorted(sizes, key=sizes.__getitem__)}.values())
+    ranked = sorted(needs, key=lambda item: (0, -by_key[item[0]]) if item in leaders else (1, -sizes[item]))
+    chosen, dropped = ranked[:budget], ranked[budget:]
+    warmed = {key for key, _ in [*known, *chosen]}
+    share = 1 - sum(size for key, size in by_key.items() if key not in warmed) / len(traffic)
+    left_out = [{**needs[item][0].kind.to_row(), "requests": sizes[item]} for item in dropped]
+    notes = [f"The budget of {count(budget, 'record')} leaves out {count(len(dropped), 'rarer kind')} of request."] * bool(dropped)
+    buckets = _buckets(traffic, budget, bool(dropped)) if warming.why_shapes_matter else []
+    if buckets:
+        option = ",".join(map(str, buckets))
+        notes.append(f"There are many lengths. If callers pad to {listing(buckets)}, few records warm them all: --buckets {option}.")
+    return Plan([traffic[max(needs[item], key=_typical).first] for item in chosen], share, left_out, buckets, notes)
+
+
+def _typical(group: Group) -> tuple[bool, int]:
+    """Empty tensors skip work, so they warm less."""
+    return all(0 not in shape for _, shape in group.kind.shapes), group.size
+
+
+def _buckets(traffic: Requests, budget: int, over_budget: bool) -> list[int]:
+    """Lengths that divide the traffic into equal parts."""
+    lengths: Counter[int] = Counter()
+    for kind, size, _ in traffic.groups:
+        lengths[kind.length or 0] += size
+    others = len({(kind.signature, kind.outputs, kind.batch_size) for kind, _, _ in traffic.groups})
+    most = max(min(_MOST_BUCKETS, budget // others), 1)
+    if len(lengths) <= (most if over_budget else _MANY_LENGTHS):
+        return []
+    ordered = sorted(lengths)
+    reached = list(zip(ordered, accumulate(lengths[length] for length in ordered), strict=True))
+    ends = (next(length for length, total in reached if total * most >= part * len(traffic)) for part in range(1, most + 1))
+    return sorted({max(end, 1) for end in ends})
