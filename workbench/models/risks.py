@@ -18,6 +18,7 @@ _FILE_OPS = {
     *("WholeFileReaderV2", "TextLineReaderV2", "TFRecordReaderV2", "CreateSummaryFileWriter", "DatasetToTFRecord"),
 }
 _VARIABLE_OPS = {"VarHandleOp", "VariableV2", "Variable"}
+_REWRITTEN = re.compile(r"AccumulateNV2|Xla|Segment.*V2")  # by the runtime or a compiler, so they need no kernel
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 
@@ -38,7 +39,8 @@ def missing_ops(model: Model) -> list[str]:
 
 
 def missing_kernels(model: Model) -> list[str]:
-    return sorted(op for op in model.graph.counts if not _stock().get(op, True) and op not in _PYTHON_OPS)
+    without = {op for op in model.graph.counts if not _stock().get(op, True)} - _PYTHON_OPS
+    return sorted(op for op in without if not _REWRITTEN.match(op))
 
 
 def risks(model: Model, runtime: str | None = None) -> list[Risk]:

@@ -24,6 +24,7 @@ from workbench.warmup.audit import Audit
 from workbench.warmup.coverage import coverage
 from workbench.warmup.plan import Plan
 from workbench.warmup.warming import Warming, allowed_batch_sizes
+from workbench.wire.tfs import WARMUP_FILE
 
 PRIVACY = "A warmup ships these rows inside the model: use none that its readers may not see."
 _TARGETS = {"triton": triton_target, "cnserving": cnserving_target}
@@ -120,7 +121,7 @@ def read_warmup(source: Model | PathLike, rows: int | None = 10_000) -> list[dic
 def download(model: Model, requests: Sequence[Request]) -> tuple[str, bytes]:
     """The name and content of a file that holds exactly these requests; for Triton, a zip of its files."""
     with tempfile.TemporaryDirectory() as folder:
-        name = "warmup_requests_data" if model.format == "cnserving" else tfs_target.FILE.name
+        name = "warmup_requests_data" if model.format == "cnserving" else WARMUP_FILE.name
         written = write_warmup(model, requests, out=Path(folder, name), plan=False)
         if model.format != "triton":
             return name, written.path.read_bytes()

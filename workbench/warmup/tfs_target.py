@@ -8,8 +8,8 @@ from workbench.errors import WorkbenchError
 from workbench.models.model import Model
 from workbench.warmup import record_file
 from workbench.warmup.findings import Inspection
+from workbench.wire.tfs import WARMUP_FILE
 
-FILE = Path("assets.extra/tf_serving_warmup_requests")
 write = record_file.write
 
 
@@ -17,7 +17,7 @@ def location(model: Model) -> Path:
     if model.format != "saved_model":
         wrap = " Wrap it with `workbench wrap`, or name" if model.format == "frozen_graph" else " Name"
         raise WorkbenchError(f"{model.summary} It has no place for a warmup file.{wrap} a file with --out or --file.")
-    return model.folder / FILE
+    return model.folder / WARMUP_FILE
 
 
 def inspect(model: Model, file: Path | None) -> Inspection:
@@ -40,6 +40,6 @@ def _strays(version: Path) -> Iterator[Path]:
     for pattern in ("*", "*/*", "*/*/*", "../*", "../assets*/*"):
         for path in sorted(version.glob(pattern)):
             name = path.name.lower()
-            is_alike = "warm" in name and "request" in name or SequenceMatcher(None, name, FILE.name).ratio() > 0.75
-            if (is_alike or (path.parent.name == FILE.parent.name and "warm" in name)) and path.is_file():
+            is_alike = "warm" in name and "request" in name or SequenceMatcher(None, name, WARMUP_FILE.name).ratio() > 0.75
+            if (is_alike or (path.parent.name == WARMUP_FILE.parent.name and "warm" in name)) and path.is_file():
                 yield path.resolve()

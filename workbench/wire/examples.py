@@ -5,6 +5,7 @@ from typing import Any
 from workbench.wire import protos
 
 FEATURE_DTYPES = {"bytes_list": "string", "float_list": "float32", "int64_list": "int64"}
+LIST_FIELDS = {dtype: field for field, dtype in FEATURE_DTYPES.items()}
 
 
 def feature_values(feature: Any) -> list[Any]:

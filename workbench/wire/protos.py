@@ -36,8 +36,6 @@ _FILES = {
     _SERVING + "apis/model_management": "ReloadConfigRequest ReloadConfigResponse",
     _SERVING + "apis/prediction_log": "PredictionLog",
     _SERVING + "config/model_server_config": "ModelServerConfig",
-    _SERVING + "config/ssl_config": "SSLConfig",
-    _SERVING + "config/monitoring_config": "MonitoringConfig",
     "model_config": "ModelConfig",
     "grpc_service": "ServerMetadataResponse ModelMetadataRequest ModelMetadataResponse ModelConfigRequest "
     "ModelConfigResponse ModelInferRequest ModelInferResponse ModelStatisticsRequest ModelStatisticsResponse "

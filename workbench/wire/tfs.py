@@ -1,6 +1,7 @@
 """Requests and replies as TensorFlow Serving's protobuf messages."""
 
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,9 +23,15 @@ METHODS = {
     "classify": Method("Classify", "Classification", 2),
     "regress": Method("Regress", "Regression", 3),
 }
+# TensorFlow's and gRPC's status codes, by number.
+CODES = """OK CANCELLED UNKNOWN INVALID_ARGUMENT DEADLINE_EXCEEDED NOT_FOUND ALREADY_EXISTS PERMISSION_DENIED
+RESOURCE_EXHAUSTED FAILED_PRECONDITION ABORTED OUT_OF_RANGE UNIMPLEMENTED INTERNAL UNAVAILABLE DATA_LOSS
+UNAUTHENTICATED""".split()  # noqa: SIM905
+WARMUP_FILE = Path("assets.extra/tf_serving_warmup_requests")
+METRICS_PATH, WARMUP_METRIC = "/monitoring/prometheus/metrics", ":tensorflow:serving:model_warmup_latency"
 RUNNABLE_LOGS = ("predict_log", "classify_log", "regress_log", "multi_inference_log")
-# The local server's one extension: under this key, metadata also tells the tf.Example features.
-FEATURES_KEY = "workbench-features"
+# The local server's one extension. This header on its metadata says that it also tells tf.Example features.
+FEATURES_KEY, FEATURES_METHOD = "workbench-features", "/workbench.Local/Features"
 
 
 def model_spec(name: str, version: int | None = None, label: str | None = None, signature: str = "") -> Any:

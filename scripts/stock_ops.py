@@ -1,0 +1,16 @@
+"""Lists the ops of the installed TensorFlow, which `inspect` compares a graph with."""
+
+from workbench.files import write_file
+from workbench.local import runtime
+from workbench.models.risks import STOCK_OPS
+
+
+def listed() -> str:
+    lines = [f"{'' if has_kernel else '-'}{name}" for name, has_kernel in sorted(runtime.ops().items())]
+    release = runtime.version().rpartition(".")[0]
+    heading = f"# The ops of TensorFlow {release}; a minus marks one with no kernel. Made by `make docs`."
+    return "\n".join([heading, *lines]) + "\n"
+
+
+if __name__ == "__main__":
+    write_file(STOCK_OPS, listed())

@@ -1,0 +1,53 @@
+"""The local server's command line, under TensorFlow Serving's flag names."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Sequence
+from typing import Any
+
+from workbench.errors import WorkbenchError
+
+FLAGS: dict[str, tuple[Any, str]] = {
+    "port": (8500, "gRPC port"),
+    "rest_api_port": (0, "REST port; 0 leaves it closed"),
+    "model_name": ("default", "name of the model at --model_base_path"),
+    "model_base_path": ("", "folder that holds numbered versions"),
+    "model_config_file": ("", "a models.config, in place of the two flags above"),
+    "model_config_file_poll_wait_seconds": (0.0, "how often to read it again; 0 reads it once"),
+    "file_system_poll_wait_seconds": (1.0, "how often to look for versions; 0 looks once"),
+    "saved_model_tags": ("serve", "the MetaGraph's tags, with commas between"),
+    "enable_model_warmup": (True, "replay warmup files"),
+    "num_request_iterations_for_warmup": (1, "how often each record runs"),
+    "max_num_load_retries": (5, "retries of a failed load"),
+    "load_retry_interval_micros": (60_000_000, "wait between them"),
+    "allow_version_labels_for_unavailable_models": (False, "allow labels in the first config"),
+    "rest_api_timeout_in_ms": (30_000, "deadline of a REST call"),
+    "monitoring_config_file": ("", "warmup metrics on the REST port"),
+    "xla_cpu_compilation_enabled": (True, "accepted; XLA is always on here"),
+    "predict_only": (False, "answer only Predict, as CNServing may; not a flag of TensorFlow Serving"),
+}
+
+
+def parse(arguments: Sequence[str]) -> Namespace:
+    flags, unknown = parser().parse_known_args(arguments)
+    if unknown:
+        raise WorkbenchError(f"The local server does not have {unknown[0].partition('=')[0]}. See `workbench serve --help`.")
+    if not flags.model_base_path and not flags.model_config_file:
+        raise WorkbenchError("Name what to serve, with --model_base_path or --model_config_file.")
+    if not (0 < flags.port < 2**16 and 0 <= flags.rest_api_port < 2**16):
+        raise WorkbenchError("A port is a number from 1 to 65535.")
+    return flags
+
+
+def parser() -> ArgumentParser:
+    description = "Runs SavedModels on loopback, speaking TensorFlow Serving's protocol. For trying and measuring."
+    built = ArgumentParser("workbench serve", description=description, allow_abbrev=False)
+    for name, (default, purpose) in FLAGS.items():
+        kind: dict[str, Any] = {"type": _truth, "nargs": "?", "const": True} if isinstance(default, bool) else {"type": type(default)}
+        built.add_argument(f"--{name}", default=default, metavar="", help=f"{purpose} ({default})" if default else purpose, **kind)
+    return built
+
+
+def _truth(text: str) -> bool:
+    if text.lower() not in ("true", "false", "1", "0"):
+        raise ArgumentTypeError("write true or false")
+    return text.lower() in ("true", "1")

@@ -1,0 +1,140 @@
+"""Starts the local server as a child process, on temporary copies of models."""
+
+import os
+import shutil
+import socket
+import tempfile
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from workbench import processes
+from workbench.errors import ServerError, WorkbenchError
+from workbench.models import staging
+from workbench.models.model import Model
+from workbench.servers import models_config
+from workbench.servers.grpc_link import GrpcLink
+from workbench.servers.settings import Settings
+from workbench.servers.tfs_grpc import TfsGrpc
+from workbench.wire import protos
+
+START_SECONDS = 600
+
+
+def serve(*models: Model, warmup: bool = True) -> "LocalServer":
+    """Starts the local server on these models or versions. It stops when it is closed, or with this process."""
+    if not models:
+        raise WorkbenchError("Name at least one model to serve.")
+    for model in models:
+        staging.check_runs_locally(model)
+    server = LocalServer([model.name for model in models], models[0].tags, every_version=True)
+    for model in {(model.name, model.version): model for model in models}.values():
+        staging.copy_version(model, server.base(model.name) / str(1 if model.version is None else model.version), link=True)
+    server.sources = models  # An archive's files live only as long as its model.
+    server.start(f"--enable_model_warmup={str(warmup).lower()}")
+    return server
+
+
+def free_ports(how_many: int) -> list[int]:
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(how_many)]
+    ports = [item.getsockname()[1] for item in sockets]
+    for item in sockets:
+        item.close()
+    return ports
+
+
+def real_binary() -> str | None:
+    return shutil.which(os.environ.get("WORKBENCH_TFS_BINARY") or "tensorflow_model_server")
+
+
+class LocalServer(TfsGrpc):
+    """A connection that owns its server's process and folder."""
+
+    can = TfsGrpc.can | {"models"}
+    sources: Sequence[Model] = ()
+
+    def __init__(self, names: Sequence[str], tags: Sequence[str], every_version: bool = False) -> None:
+        port, rest_port = free_ports(2)
+        super().__init__(Settings(f"tfs+grpc://127.0.0.1:{port}"))
+        self.rest_url = f"tfs+http://127.0.0.1:{rest_port}"
+        self._names, self._binary = list(dict.fromkeys(names)), real_binary()
+        self._folder = Path(tempfile.mkdtemp(prefix="workbench-"))
+        self._children: list[Any] = []
+        self._finish = weakref.finalize(self, _finish, self._children, self._folder)
+        config = protos.ModelServerConfig()
+        for name in self._names:
+            self.base(name).mkdir()
+            entry = {"name": name, "base_path": str(self.base(name)), "model_platform": "tensorflow"}
+            config.model_config_list.config.add(**entry, model_version_policy={"all": {}} if every_version else None)
+        (self._folder / "models.config").write_text(models_config.as_text(config), "utf-8")
+        (self._folder / "monitoring.config").write_text("prometheus_config { enable: true }")
+        self._flags = [
+            *(f"--port={port}", f"--rest_api_port={rest_port}", f"--model_config_file={self._folder / 'models.config'}"),
+            *(f"--monitoring_config_file={self._folder / 'monitoring.config'}", f"--saved_model_tags={','.join(tags) or 'serve'}"),
+            *("--max_num_load_retries=0", "--xla_cpu_compilation_enabled=true"),
+            f"--file_system_poll_wait_seconds={1 if self._binary else 0.05}",
+        ]
+
+    @property
+    def description(self) -> str:
+        return "tensorflow_model_server, started locally" if self._binary else "Serving Workbench's local server"
+
+    @property
+    def alive(self) -> bool:
+        return bool(self._children) and self._children[0].poll() is None
+
+    @property
+    def pid(self) -> int:
+        return int(self._children[0].pid)
+
+    def base(self, name: str) -> Path:
+        return self._folder / f"model{self._names.index(name)}"
+
+    def models(self) -> list[str]:
+        return list(self._names)
+
+    def log(self) -> str:
+        path = self._folder / "log"
+        return path.read_bytes()[-20_000:].decode(errors="replace") if path.exists() else ""
+
+    def start(self, *flags: str, waiting: Callable[[], object] = lambda: None) -> None:
+        """Starts the process, or starts it again, and returns once it answers."""
+        self.stop()
+        self._flags += flags
+        command = ["workbench.local.guard", self._binary] if self._binary else ["workbench.local.server"]
+        with (self._folder / "log").open("wb") as log:
+            self._children.append(processes.start(*command, *self._flags, stdout=log, stderr=log))
+        deadline = time.monotonic() + START_SECONDS
+        while not self._listens():
+            waiting()
+            if not self.alive or time.monotonic() > deadline:
+                self.stop()
+                reason = self.log().strip().rpartition("Error: ")[2][-1500:]
+                raise ServerError(f"The local server did not start: {reason} `workbench inspect` and `workbench warmup check` may name the cause.", "UNAVAILABLE")
+            time.sleep(0.02)
+        self.link.close()
+        self.link = GrpcLink(self.settings)
+        self.open()
+
+    def stop(self) -> None:
+        _stop(self._children)
+
+    def close(self) -> None:
+        super().close()
+        self._finish()
+
+    def _listens(self) -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.settings.address.port)) == 0
+
+
+def _stop(children: list[Any]) -> None:
+    while children:
+        processes.stop(children.pop(), patience=5)
+
+
+def _finish(children: list[Any], folder: Path) -> None:
+    _stop(children)
+    shutil.rmtree(folder, ignore_errors=True)

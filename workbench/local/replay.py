@@ -1,0 +1,48 @@
+"""Runs a warmup file's records, one by one, on a cold local server."""
+
+import time
+from itertools import islice
+from typing import Any
+
+from workbench import limits, warmup
+from workbench.errors import ServerError, WorkbenchError
+from workbench.files import explained
+from workbench.local.launcher import serve
+from workbench.models import staging
+from workbench.models.model import Model
+from workbench.paths import PathLike, typed
+from workbench.servers.base import Server
+from workbench.servers.tfs_grpc import PREDICTION
+from workbench.wire import protos, tfrecord, tfs
+
+_SECONDS = 600
+
+
+def replay_warmup(model: Model, *, file: PathLike | None = None) -> list[dict[str, Any]]:
+    """Each record's time in `ms`, or its `error`."""
+    staging.check_runs_locally(model)
+    path = warmup.target(model).location(model) if file is None else typed(file)
+    results: list[dict[str, Any]] = []
+    with explained("read", path), path.open("rb") as records, serve(model, warmup=False) as server:
+        try:
+            for number, _, payload in islice(tfrecord.read(records), limits.WARMUP_RECORDS):
+                try:
+                    results.append({"record": number, "ms": _timed(server, model.name, payload), "error": None})
+                except WorkbenchError as error:
+                    message = str(error).partition(" answered ")[2] if isinstance(error, ServerError) else ""
+                    results.append({"record": number, "ms": None, "error": message or str(error)})
+        except tfrecord.DamagedRecord as damage:
+            results.append({"record": damage.number, "ms": None, "error": str(damage)})
+    return results
+
+
+def _timed(server: Server, name: str, payload: bytes) -> float:
+    log = protos.parsed(protos.PredictionLog, payload)
+    if (kind := log and log.WhichOneof("log_type")) not in tfs.RUNNABLE_LOGS:
+        raise WorkbenchError("It holds no request that the server runs.")
+    request, method = getattr(log, kind).request, tfs.METHODS.get(kind.removesuffix("_log"))
+    for call in [request] if method else request.tasks:
+        call.model_spec.CopyFrom(tfs.model_spec(name, signature=call.model_spec.signature_name))
+    content, start = request.SerializeToString(), time.perf_counter()
+    server.link.call(PREDICTION + (method.rpc if method else "MultiInference"), content, _SECONDS)
+    return (time.perf_counter() - start) * 1000

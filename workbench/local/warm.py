@@ -1,0 +1,39 @@
+"""Replays a version's warmup file while it loads, by TensorFlow Serving's rules."""
+
+import logging
+import time
+
+from workbench import limits
+from workbench.errors import ServerError
+from workbench.local.servable import Servable, invalid
+from workbench.wire import protos, tfrecord, tfs
+
+log = logging.getLogger(__name__)
+
+
+def warm(servable: Servable, iterations: int) -> tuple[int, int] | None:
+    """The records read and the microseconds taken; None if there is no file."""
+    path = servable.folder / tfs.WARMUP_FILE
+    if not path.exists():
+        log.info("No warmup data file found at %s", path)
+        return None
+    start, records = time.perf_counter(), 0
+    try:
+        with path.open("rb") as file:
+            for records, _, payload in tfrecord.read(file):
+                if (entry := protos.parsed(protos.PredictionLog, payload)) is None:
+                    raise invalid(f"Failed to parse warmup record: {payload[:80]!r} from {path}")
+                if (kind := entry.WhichOneof("log_type")) and kind not in tfs.RUNNABLE_LOGS:
+                    raise ServerError(f"Unsupported log_type for warmup: {entry.DESCRIPTOR.fields_by_name[kind].number}", "UNIMPLEMENTED")
+                for _ in range(iterations if kind else 0):
+                    getattr(servable, kind.removesuffix("_log"))(getattr(entry, kind).request)
+                if records > limits.WARMUP_RECORDS:
+                    raise invalid(f"Number of warmup records exceeds the maximum ({limits.WARMUP_RECORDS}) at {path}")
+    except tfrecord.DamagedRecord as damage:
+        doubt = " (Is this even a TFRecord file?)" * (damage.fault == "corrupted" and not damage.offset)
+        raise ServerError(f"{damage.fault} record at {damage.offset}{doubt}. Please verify your warmup data is in TFRecord format.", "DATA_LOSS") from damage
+    except OSError as error:
+        raise ServerError(f"{path}; {error.strerror}", "FAILED_PRECONDITION") from error
+    elapsed = int((time.perf_counter() - start) * 1e6)
+    log.info("Finished reading warmup data for model at %s. Number of warmup records read: %d. Elapsed time (microseconds): %d.", path, records, elapsed)
+    return records, elapsed

@@ -1,0 +1,145 @@
+"""The one interface that every protocol fills in."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+from google.protobuf.message import DecodeError
+
+from workbench.errors import ServerError, WorkbenchError
+from workbench.models.model import Model
+from workbench.servers import failures, reach
+from workbench.servers.settings import Settings
+from workbench.spec import Reply, Request, Signature
+
+_MALFORMED = (WorkbenchError, DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+
+class Target(NamedTuple):
+    """A model on a server. `signature`, where it is known, helps protocols that carry no types."""
+
+    name: str
+    version: int | None = None
+    label: str | None = None
+    signature: Signature | None = None
+
+
+class Prepared(NamedTuple):
+    """A serialised request. Only `send`, which takes a timeout in seconds, is timed."""
+
+    send: Callable[[float | None], Any]
+    decode: Callable[[Any], Reply]
+
+
+class VersionState(NamedTuple):
+    version: str
+    state: str  # TensorFlow Serving's words: START, LOADING, AVAILABLE, UNLOADING or END
+    error: str = ""
+
+
+class Server:
+    """A connection to a model server. It is safe across threads; close it, or use it in `with`."""
+
+    title: ClassVar[str]
+    can: ClassVar[frozenset[str]] = frozenset()  # of: metadata, status, models, reload, versions, labels
+    link: Any
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.connect_ms = 0.0
+
+    @property
+    def url(self) -> str:
+        return self.settings.address.url
+
+    @property
+    def description(self) -> str:
+        return f"{self.title} at {self.url}"
+
+    def open(self) -> Self:
+        start = time.perf_counter()
+        try:
+            self.link.open()
+            if self.settings.address.protocol == "http":
+                reach.check(self.settings)
+        except ServerError:
+            self.close()
+            reach.check(self.settings)  # It names the step that failed.
+            raise
+        self.connect_ms = (time.perf_counter() - start) * 1000
+        return self
+
+    def call(
+        self,
+        name: str | Model,
+        request: Request,
+        *,
+        version: int | None = None,
+        label: str | None = None,
+        timeout: float | None = None,
+    ) -> Reply:
+        signature = name.signatures.get(request.signature) if isinstance(name, Model) else None
+        return self.timed(Target(name.name if isinstance(name, Model) else name, version, label, signature), request, timeout)
+
+    def timed(self, target: Target, request: Request, timeout: float | None = None) -> Reply:
+        prepared = self.prepare(self.checked(target), request)
+        start = time.perf_counter()
+        raw = prepared.send(timeout)
+        ms = (time.perf_counter() - start) * 1000
+        with self.reading():
+            return replace(prepared.decode(raw), ms=ms)
+
+    def checked(self, target: Target) -> Target:
+        if target.version is not None and target.label:
+            raise WorkbenchError("Give a version or a label, not both.")
+        if target.version is not None and not 0 <= target.version < 2**63:
+            raise WorkbenchError(f"{target.version} is not a version. Give a whole number from 0 up.")
+        for ability, used in (("versions", target.version is not None), ("labels", target.label)):
+            if used and ability not in self.can:
+                raise WorkbenchError(f"{self.title} has no {ability}. Leave that option out.")
+        return target
+
+    def prepare(self, target: Target, request: Request) -> Prepared:
+        raise NotImplementedError
+
+    def identify(self) -> str:
+        """Says what answered; fails if that does not speak this protocol."""
+        return self.title
+
+    def describe(self, name: str, version: int | None = None, label: str | None = None) -> Model:
+        """The model as the server reports it."""
+        raise self._cannot("tell a model's inputs. Name the model's files, or a description, with --model")
+
+    def status(self, name: str) -> list[VersionState]:
+        raise self._cannot("tell the state of a model. Call the model to see whether it answers")
+
+    def models(self) -> list[str]:
+        raise self._cannot("list its models. Give a model's name")
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Turns a reply of the wrong form into our error."""
+        try:
+            yield
+        except ServerError:
+            raise
+        except _MALFORMED as error:
+            detail = f"it has no {error}" if isinstance(error, KeyError) else error
+            raise failures.unreadable(self.settings, detail) from None
+
+    def close(self) -> None:
+        self.link.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Server: {self.description}>"
+
+    def _cannot(self, what: str) -> ServerError:
+        return ServerError(f"{self.title} cannot {what}.", "UNIMPLEMENTED")

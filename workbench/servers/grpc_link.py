@@ -1,0 +1,75 @@
+"""A gRPC channel that carries bytes. It is safe across threads."""
+
+from contextlib import suppress
+from typing import Any
+
+import grpc
+
+from workbench.errors import ServerError
+from workbench.files import explained
+from workbench.paths import typed
+from workbench.servers import failures, reach
+from workbench.servers.settings import Settings
+
+_OPTIONS = {
+    "grpc.max_receive_message_length": -1,
+    "grpc.enable_http_proxy": 0,
+    "grpc.enable_retries": 0,
+    "grpc.use_local_subchannel_pool": 1,
+    "grpc.initial_reconnect_backoff_ms": 100,
+    "grpc.max_reconnect_backoff_ms": 500,
+}
+
+
+class GrpcLink:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._metadata = tuple(settings.header_values().items()) or None
+        self._methods: dict[str, Any] = {}
+        address, options = settings.address, list(_OPTIONS.items())
+        target = f"dns:///{address.authority}"
+        if address.tls:
+            credentials = grpc.ssl_channel_credentials(*map(_pem, (settings.ca_file, settings.key_file, settings.cert_file)))
+            self._channel = grpc.secure_channel(target, credentials, options)
+        else:
+            self._channel = grpc.insecure_channel(target, options)
+
+    def open(self) -> None:
+        """Any answer to any call shows that the connection stands."""
+        try:
+            self.call("/grpc.health.v1.Health/Check", b"", min(self._settings.timeout, reach.CONNECT_SECONDS))
+        except ServerError as error:
+            if error.code in ("UNAVAILABLE", "DEADLINE_EXCEEDED"):
+                raise
+
+    def call(self, method: str, content: bytes, timeout: float | None = None) -> bytes:
+        return self.exchange(method, content, timeout, False)[0]
+
+    def exchange(self, method: str, content: bytes, timeout: float | None = None, trailers: bool = True) -> tuple[bytes, dict[str, Any]]:
+        timeout = timeout or self._settings.timeout
+        try:
+            stub = self._methods.get(method) or self._methods.setdefault(method, self._channel.unary_unary(method))
+            if not trailers:
+                return stub(content, timeout, self._metadata), {}
+            reply, call = stub.with_call(content, timeout, self._metadata)
+            return reply, dict(call.trailing_metadata() or ())
+        except grpc.RpcError as error:
+            code, detail = error.code().name, error.details() or ""
+        except ValueError as error:
+            code, detail = "UNAVAILABLE", f"connection closed: {error}"
+        if code == "DEADLINE_EXCEEDED":
+            raise failures.timed_out(self._settings, timeout)
+        if code == "UNAVAILABLE" and "model" not in detail:
+            raise failures.dropped(self._settings, detail.rpartition("last error: ")[2])
+        raise failures.answered(self._settings, code, detail)
+
+    def close(self) -> None:
+        with suppress(ValueError):
+            self._channel.close()
+
+
+def _pem(path: str | None) -> bytes | None:
+    if not path:
+        return None
+    with explained("read", typed(path)):
+        return typed(path).read_bytes()

@@ -1,0 +1,85 @@
+"""A service that takes flat JSON objects of features."""
+
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import WorkbenchError
+from workbench.servers.base import Prepared, Server, Target
+from workbench.servers.http_link import Answer, HttpLink, parsed
+from workbench.servers.settings import Settings
+from workbench.spec import Reply, Request, Signature, strings
+from workbench.text import count, listing
+from workbench.wire import examples, json_values, tfs_json
+
+
+class PlainJson(Server):
+    title = "A JSON service"
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.link = HttpLink(settings)
+
+    def prepare(self, target: Target, request: Request) -> Prepared:
+        documents = bodies(self.settings, request, target.signature)
+        contents = [json_values.dumps(document).encode() for document in documents]
+
+        def decode(answers: list[Answer]) -> Reply:
+            found = [self._chosen(parsed(answer.content)) for answer in answers]
+            rows = len(documents[0]) if self.settings.as_list else len(documents)
+            columns = self._columns(found[0] if self.settings.as_list else found, rows)
+            return Reply({key: _array(columns[key]) for key in request.outputs or columns})
+
+        return Prepared(lambda timeout: [self.link.send("", content, timeout) for content in contents], decode)
+
+    def _chosen(self, document: Any, keys: list[str] | None = None) -> Any:
+        keys = list(filter(None, (self.settings.reply_key or "").split("."))) if keys is None else keys
+        if keys and isinstance(document, list):
+            return [self._chosen(item, keys) for item in document]
+        if keys and (not isinstance(document, dict) or keys[0] not in document):
+            known = listing(document) if isinstance(document, dict) else "none"
+            raise WorkbenchError(f"it has no key {keys[0]!r}; its keys, for --reply-key, are {known}")
+        return self._chosen(document[keys[0]], keys[1:]) if keys else document
+
+    def _columns(self, found: Any, rows: int) -> dict[str, list[Any]]:
+        if isinstance(found, list) and found and all(map(tfs_json.is_named, found)):
+            found = {key: [row[key] for row in found] for key in found[0]}
+        columns = found if isinstance(found, dict) else {(self.settings.reply_key or "output").rpartition(".")[2]: found}
+        for key, values in columns.items():
+            if not isinstance(values, list) or len(values) != rows:
+                raise WorkbenchError(f"{key!r} does not hold one item for each of {count(rows, 'row')}; choose the outputs with --reply-key")
+        return dict(columns)
+
+
+def bodies(settings: Settings, request: Request, signature: Signature | None) -> list[Any]:
+    """One object for each row, or one list of them. An input with one value in a row is a bare value."""
+    split = tfs_json.has_rows(request.inputs)
+    rows: list[dict[str, Any]] = [{} for _ in range(request.kind.batch_size if split else 1)]
+    for key, array in request.inputs.items():
+        spec = signature.inputs.get(key) if signature else None
+        is_single = split and spec is not None and set((spec.shape or (0, 0))[1:]) == {1}
+        for row, value in zip(rows, (array.reshape(-1) if is_single else array) if split else [array], strict=True):
+            if signature and signature.examples and signature.examples.input == key:
+                row |= _features(np.asarray(value, object).item(), signature)
+            else:
+                row[key] = json_values.from_array(np.asarray(value, array.dtype))
+    return [rows] if settings.as_list else rows
+
+
+def _features(example: bytes, signature: Signature) -> dict[str, Any]:
+    found = {}
+    for name, values in (examples.decode(example) or {}).items():
+        spec = signature.targets.get(name)
+        if spec is None or (values and isinstance(values[0], list)):
+            raise WorkbenchError(f"The feature {name!r} does not fit a flat JSON object. Describe the service's own inputs.")
+        items = json_values.from_array(strings(values) if spec.dtype == "string" else np.array(values, spec.dtype))
+        found[name] = items[0] if spec.shape in ((), (1,)) else items
+    return found
+
+
+def _array(values: list[Any]) -> np.ndarray:
+    """Values that form no tensor, such as objects or uneven lists, stay JSON text."""
+    try:
+        return json_values.to_array(values)
+    except WorkbenchError:
+        return strings(json_values.dumps(value).encode(errors="replace") for value in values)

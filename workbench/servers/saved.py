@@ -1,0 +1,55 @@
+"""The user's saved servers, in one TOML file."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from workbench import stored
+from workbench.errors import WorkbenchError, suggestion
+from workbench.files import explained, read_toml, write_file
+from workbench.paths import home, typed
+from workbench.servers.settings import Settings
+
+
+@dataclass
+class _Document:
+    __pydantic_config__ = stored.STRICT
+    servers: dict[str, Settings] = field(default_factory=dict)
+
+
+def file() -> Path:
+    return home() / "servers.toml"
+
+
+def saved_servers() -> dict[str, Settings]:
+    return stored.load(_Document, read_toml(file()), file()).servers if file().exists() else {}
+
+
+def save_server(name: str, settings: Settings, force: bool = False) -> None:
+    if not re.fullmatch(r"\w[\w .-]{0,63}", name):
+        raise WorkbenchError("A server's name holds up to 64 letters, digits, spaces, dots and hyphens. Choose another.")
+    ca, cert, key = (path and str(typed(path)) for path in (settings.ca_file, settings.cert_file, settings.key_file))
+    with _editing() as servers:
+        if name in servers and not force:
+            raise WorkbenchError(f"A server named {name!r} is saved already. Pass --force to replace it.")
+        servers[name] = replace(settings, ca_file=ca, cert_file=cert, key_file=key)
+
+
+def remove_server(name: str) -> None:
+    with _editing() as servers:
+        if servers.pop(name, None) is None:
+            raise WorkbenchError(f"No server is saved as {name!r}.{suggestion(name, servers)}")
+
+
+@contextmanager
+def _editing() -> Iterator[dict[str, Settings]]:
+    from filelock import FileLock
+
+    with explained("write", file()):
+        home().mkdir(parents=True, exist_ok=True)
+        with FileLock(home() / "servers.lock", timeout=30):
+            servers = saved_servers()
+            yield servers
+            write_file(file(), stored.as_toml(_Document(servers)))
