@@ -22,9 +22,12 @@ RECORD_BYTES = 1024 * MIB
 BATCH_ROWS = 1_000_000
 WARMUP_RECORDS = 1000  # TensorFlow Serving's own limit.
 WARMUP_BYTES = 2048 * MIB
+SENT_MODEL_BYTES = 1024 * MIB  # A Triton model that is loaded side by side.
+EXPERIMENT_ROWS = 10_000  # read for an experiment, unless --rows says more
 EXPERIMENT_CALLS = 1_000_000
 EXPERIMENT_RELOADS = 100
 EXPERIMENT_SECONDS = 3600
+CALL_RATE = 5000  # a second
 CONCURRENCY = 256
 
 

@@ -120,6 +120,13 @@ class Requests(Sequence[Request]):
                 merged[kind] = known._replace(size=known.size + size)
         return list(merged.values())
 
+    def by_size(self) -> dict[int, "Requests"]:
+        parts: dict[int, list[Batches | Sequence[Request]]] = {}
+        for part in self._parts:
+            for size, piece in [(part.size, part)] if isinstance(part, Batches) else [(item.batch_size, [item]) for item in part]:
+                parts.setdefault(size, []).append(piece)
+        return {size: Requests(pieces) for size, pieces in parts.items()}
+
     @property
     def summary(self) -> str:
         sizes = sorted({group.kind.batch_size for group in self.groups})

@@ -54,25 +54,26 @@ class LocalServer(TfsGrpc):
 
     can = TfsGrpc.can | {"models"}
     sources: Sequence[Model] = ()
+    last_log = ""  # as it stood when the process was last stopped
 
     def __init__(self, names: Sequence[str], tags: Sequence[str], every_version: bool = False) -> None:
         port, rest_port = free_ports(2)
         super().__init__(Settings(f"tfs+grpc://127.0.0.1:{port}"))
         self.rest_url = f"tfs+http://127.0.0.1:{rest_port}"
         self._names, self._binary = list(dict.fromkeys(names)), real_binary()
-        self._folder = Path(tempfile.mkdtemp(prefix="workbench-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="workbench-"))
         self._children: list[Any] = []
-        self._finish = weakref.finalize(self, _finish, self._children, self._folder)
+        self._finish = weakref.finalize(self, _finish, self._children, self.folder)
         config = protos.ModelServerConfig()
         for name in self._names:
             self.base(name).mkdir()
             entry = {"name": name, "base_path": str(self.base(name)), "model_platform": "tensorflow"}
             config.model_config_list.config.add(**entry, model_version_policy={"all": {}} if every_version else None)
-        (self._folder / "models.config").write_text(models_config.as_text(config), "utf-8")
-        (self._folder / "monitoring.config").write_text("prometheus_config { enable: true }")
+        (self.folder / "models.config").write_text(models_config.as_text(config), "utf-8")
+        (self.folder / "monitoring.config").write_text("prometheus_config { enable: true }")
         self._flags = [
-            *(f"--port={port}", f"--rest_api_port={rest_port}", f"--model_config_file={self._folder / 'models.config'}"),
-            *(f"--monitoring_config_file={self._folder / 'monitoring.config'}", f"--saved_model_tags={','.join(tags) or 'serve'}"),
+            *(f"--port={port}", f"--rest_api_port={rest_port}", f"--model_config_file={self.folder / 'models.config'}"),
+            *(f"--monitoring_config_file={self.folder / 'monitoring.config'}", f"--saved_model_tags={','.join(tags) or 'serve'}"),
             *("--max_num_load_retries=0", "--xla_cpu_compilation_enabled=true"),
             f"--file_system_poll_wait_seconds={1 if self._binary else 0.05}",
         ]
@@ -90,13 +91,13 @@ class LocalServer(TfsGrpc):
         return int(self._children[0].pid)
 
     def base(self, name: str) -> Path:
-        return self._folder / f"model{self._names.index(name)}"
+        return self.folder / f"model{self._names.index(name)}"
 
     def models(self) -> list[str]:
         return list(self._names)
 
     def log(self) -> str:
-        path = self._folder / "log"
+        path = self.folder / "log"
         return path.read_bytes()[-20_000:].decode(errors="replace") if path.exists() else ""
 
     def start(self, *flags: str, waiting: Callable[[], object] = lambda: None) -> None:
@@ -104,14 +105,14 @@ class LocalServer(TfsGrpc):
         self.stop()
         self._flags += flags
         command = ["workbench.local.guard", self._binary] if self._binary else ["workbench.local.server"]
-        with (self._folder / "log").open("wb") as log:
+        with (self.folder / "log").open("wb") as log:
             self._children.append(processes.start(*command, *self._flags, stdout=log, stderr=log))
         deadline = time.monotonic() + START_SECONDS
         while not self._listens():
             waiting()
             if not self.alive or time.monotonic() > deadline:
                 self.stop()
-                reason = self.log().strip().rpartition("Error: ")[2][-1500:]
+                reason = self.last_log.strip().rpartition("Error: ")[2][-1500:]
                 raise ServerError(f"The local server did not start: {reason} `workbench inspect` and `workbench warmup check` may name the cause.", "UNAVAILABLE")
             time.sleep(0.02)
         self.link.close()
@@ -120,6 +121,7 @@ class LocalServer(TfsGrpc):
 
     def stop(self) -> None:
         _stop(self._children)
+        self.last_log = self.log()
 
     def close(self) -> None:
         super().close()

@@ -26,13 +26,13 @@ def replay_warmup(model: Model, *, file: PathLike | None = None) -> list[dict[st
     with explained("read", path), path.open("rb") as records, serve(model, warmup=False) as server:
         try:
             for number, _, payload in islice(tfrecord.read(records), limits.WARMUP_RECORDS):
+                results.append({"record": number, "ms": None, "error": None, "sent": True})
                 try:
-                    results.append({"record": number, "ms": _timed(server, model.name, payload), "error": None})
+                    results[-1]["ms"] = _timed(server, model.name, payload)
                 except WorkbenchError as error:
-                    message = str(error).partition(" answered ")[2] if isinstance(error, ServerError) else ""
-                    results.append({"record": number, "ms": None, "error": message or str(error)})
+                    results[-1] |= {"error": str(error).split(" answered ", 1)[-1], "sent": isinstance(error, ServerError)}
         except tfrecord.DamagedRecord as damage:
-            results.append({"record": damage.number, "ms": None, "error": str(damage)})
+            results.append({"record": damage.number, "ms": None, "error": str(damage), "sent": False})
     return results
 
 

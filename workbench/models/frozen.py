@@ -10,6 +10,7 @@ from workbench.errors import WorkbenchError, suggestion
 from workbench.files import write_file
 from workbench.models import graph, strangers
 from workbench.models.model import Model, Options
+from workbench.paths import PathLike, typed
 from workbench.spec import DEFAULT_SIGNATURE, Signature, TensorSpec
 from workbench.wire import protos, signatures, tensors
 
@@ -60,7 +61,7 @@ def read(path: Path, options: Options) -> Model:
     return Model(path.stem, "frozen_graph", {signature.name: signature}, path, graph=graph.census(found, outputs))
 
 
-def wrap(model: Model, folder: Path, force: bool = False) -> None:
+def wrap(model: Model, folder: PathLike, force: bool = False) -> None:
     """Writes a frozen graph, with the chosen inputs and outputs, as a SavedModel version folder."""
     if model.format != "frozen_graph":
         raise WorkbenchError(f"{model.summary} Only a frozen graph needs wrapping.")
@@ -68,7 +69,7 @@ def wrap(model: Model, folder: Path, force: bool = False) -> None:
     meta = saved.meta_graphs.add(graph_def=load(model.folder))
     meta.meta_info_def.tags.append("serve")
     signatures.encode(model.signature(), meta.signature_def[DEFAULT_SIGNATURE])
-    write_file(folder / "saved_model.pb", saved.SerializeToString(), force)
+    write_file(typed(folder) / "saved_model.pb", saved.SerializeToString(), force)
 
 
 def _placeholders(nodes: dict[str, Any], outputs: list[str]) -> list[str]:

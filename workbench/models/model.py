@@ -52,6 +52,10 @@ class Graph:
     def counts(self) -> dict[str, int]:
         return dict(Counter(op.type for op in self.ops).most_common())
 
+    def find(self, text: str) -> list[dict[str, str]]:
+        """The ops whose name, type or function holds the text, in any letter case."""
+        return [op._asdict() for op in self.ops if text.lower() in " ".join(op).lower()]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:

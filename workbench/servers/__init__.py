@@ -92,9 +92,10 @@ def _tls_choices(settings: Settings) -> Iterator[bool]:
         yield True
 
 
-def diagnose(settings: Settings, model: str | None = None) -> list[Step]:
+def diagnose(server: str | Settings, model: str | None = None) -> list[Step]:
     """Tries name, connection, TLS, protocol and model in turn, as far as the first that fails."""
     steps: list[Step] = []
+    settings = resolved(server)
     address, step = settings.address, "name"
     try:
         reach.resolve(settings)
@@ -107,14 +108,14 @@ def diagnose(settings: Settings, model: str | None = None) -> list[Step]:
             reach.handshake(settings)
             steps.append(Step(step, True, "The server's certificate is trusted."))
         step = "protocol"
-        with connect(settings) as server:
+        with connect(settings) as reached:
             checked = "only a call can test it" if address.protocol == "http" else "it answers"
-            steps.append(Step(step, True, f"{server.identify()} at {server.url}: {checked}."))
+            steps.append(Step(step, True, f"{reached.identify()} at {reached.url}: {checked}."))
             step = "model"
-            if model and "metadata" in server.can:
-                steps.append(Step(step, True, server.describe(model).summary))
-            elif "models" in server.can:
-                names = server.models()
+            if model and "metadata" in reached.can:
+                steps.append(Step(step, True, reached.describe(model).summary))
+            elif "models" in reached.can:
+                names = reached.models()
                 steps.append(Step(step, True, f"It has {count(len(names), 'model')}: {listing(names, 20)}."))
     except WorkbenchError as error:
         steps.append(Step(step, False, str(error)))

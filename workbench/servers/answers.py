@@ -45,17 +45,19 @@ class Answers:
             return f"{who} answered {rows} in {duration(times[0])}."
         return f"{who} answered {rows} in {len(times):,} calls: {duration(times[0])} for the first, {duration(median(times[1:]))} for a usual one."
 
-    def rows(self) -> list[dict[str, Any]]:
+    def rows(self, most: int | None = None) -> list[dict[str, Any]]:
         """Outputs, then the inputs that gave them."""
         table: list[dict[str, Any]] = []
         for request in self.requests:
+            if most and len(table) >= most:
+                break
             inputs = list(browse.request_rows(request))
             for index in range(request.batch_size):
                 at = len(table)
                 row = {"row": request.rows[index] + 1 if request.rows else at + 1}
                 outputs = {f"→ {key}": browse.cell(items[at]) for key, items in self.outputs.items() if at < len(items)}
                 table.append(row | outputs | browse.apart(inputs[index % len(inputs)], row))
-        return table
+        return table[:most]
 
     def differences(self, other: "Answers", tolerance: float = 1e-6) -> list[dict[str, Any]]:
         """For each output: the largest difference from `other`, and the rows that differ by more than `tolerance`."""

@@ -45,6 +45,13 @@ def target(model: Model) -> ModuleType:
     return _TARGETS.get(model.format, tfs_target)
 
 
+def has_warmup(model: Model) -> bool:
+    """Whether writing one would replace something."""
+    if model.format == "triton":
+        return bool(triton.read_config(triton_target.location(model)).model_warmup)
+    return model.format in ("saved_model", "cnserving") and target(model).location(model).exists()
+
+
 def plan_warmup(
     model: Model,
     traffic: Sequence[Request],

@@ -27,6 +27,12 @@ class Audit:
         findings = sorted(_merged(found.findings), key=lambda finding: list(_VERDICTS).index(finding.severity))
         return cls(found.path, _VERDICTS[findings[0].severity] if findings else "ok", found.records, findings)
 
+    def with_replay(self, replayed: list[dict[str, Any]]) -> "Audit":
+        """A record can be well formed and still fail inside the graph, which only running it shows."""
+        failed = [Finding("record_fails", item["error"], item["record"]) for item in replayed if item["error"] and item["sent"]]
+        found = Inspection(self.path, self.records, findings=[*self.findings, *failed])
+        return replace(Audit.of(found), coverage=self.coverage) if self.passed and failed else self
+
     @property
     def passed(self) -> bool:
         return self.verdict in ("ok", "warnings")

@@ -37,6 +37,7 @@ CODES = {
     "bad_example": ("fails_load", "Send serialised examples. " + _REWRITE),
     "missing_feature": ("fails_load", "Add the feature. " + _REWRITE),
     "wrong_feature": ("fails_load", _REWRITE),
+    "record_fails": ("fails_load", "Correct or remove the rows of that record."),
     "missing_data_file": ("fails_load", "Put the file in the model's warmup folder."),
     "short_data_file": ("fails_load", "Write raw little-endian values for one row. " + _REWRITE),
     "bad_string_data": ("fails_load", "Put a 4-byte length before each string, and nothing after the last."),

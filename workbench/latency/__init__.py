@@ -1,0 +1,1 @@
+"""Experiments. Each runs in a process of its own, and is saved when it ends."""

@@ -1,0 +1,106 @@
+"""Starts a measuring process, and gathers what it streams."""
+
+import json
+import os
+import pickle
+import platform
+import subprocess
+import tempfile
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, Generic, TypeVar, cast
+
+from workbench import processes
+from workbench.errors import WorkbenchError
+from workbench.latency import store
+from workbench.latency.records import Block, Call, Event, Measured
+from workbench.latency.results import KINDS
+from workbench.latency.run import Run
+from workbench.latency.worker import Bench
+from workbench.models.model import Model
+from workbench.progress import progress_bar
+
+R = TypeVar("R", bound=Run)
+_RECORDS: dict[str, Callable[[Any], Any]] = {"calls": Call._make, "blocks": Block._make, "events": Event._make, "notes": str}
+
+
+class Experiment(Generic[R]):
+    """Runs in the background from the moment it is made. Its run is saved when it ends."""
+
+    def __init__(self, kind: Any, work: Callable[[Bench], None], model: Model, settings: dict[str, Any], notes: list[str]) -> None:
+        about = {"name": model.name, "version": model.version, "fingerprint": model.fingerprint}
+        started = datetime.now().astimezone().isoformat(timespec="seconds")
+        self._measured = Measured(kind, started, about, settings, _machine(), notes=notes)
+        self._model = model  # An archive's files live only as long as its model.
+        self.progress = (0.0, "Starting")
+        self.result: R | None = None
+        self.cancelled = False
+        self._done = threading.Event()
+        threading.Thread(target=self._gather, args=self._start(work), daemon=True).start()
+
+    def so_far(self) -> R:
+        measured = self._measured
+        calls = list(measured.calls)  # First: a call's block is reported before it.
+        copy = replace(measured, calls=calls, blocks=list(measured.blocks), events=list(measured.events))
+        return cast(R, KINDS[measured.kind](copy))
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        assert self._child.stdin
+        with suppress(OSError):
+            self._child.stdin.close()
+
+    def wait(self) -> R:
+        """The result. Ctrl-C cancels, and returns only when every change is undone."""
+        try:
+            with progress_bar() as show:
+                while not self._done.wait(0.3):
+                    show(*self.progress)
+        except KeyboardInterrupt:
+            self.cancel()
+            self._done.wait()
+            raise
+        assert self.result
+        if error := self.result.measured.error:
+            raise WorkbenchError(error + (f" What was measured is saved in {self.result.path}." if self.result.path else ""))
+        return self.result
+
+    def _start(self, work: Callable[[Bench], None]) -> tuple[Any]:
+        log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._child = processes.start("workbench.latency.worker", stdout=subprocess.PIPE, stderr=log)
+        assert self._child.stdin
+        with suppress(OSError):  # If it died, its log says why.
+            self._child.stdin.write(pickle.dumps(work))
+            self._child.stdin.flush()
+        return (log,)
+
+    def _gather(self, log: Any) -> None:
+        assert self._child.stdout and self._child.stdin
+        measured = self._measured
+        with log, self._child.stdout as lines:
+            for kind, value in (item for line in lines if line.endswith(b"\n") for item in json.loads(line)):
+                if kind in _RECORDS:
+                    getattr(measured, kind).append(_RECORDS[kind](value))
+                else:
+                    setattr(self if kind == "progress" else measured, kind, value)
+            if code := self._child.wait():
+                log.seek(0)
+                last = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+                measured.error = f"The measuring process died (exit {code}). {last} `workbench clean` shows what it left."
+        with suppress(OSError):
+            self._child.stdin.close()
+        run = self.so_far()
+        try:
+            if measured.calls:
+                store.save(run)
+        except WorkbenchError as error:
+            run.measured.notes.append(f"This run was not saved. {error}")
+        self.result = run
+        self._done.set()
+
+
+def _machine() -> dict[str, Any]:
+    return {"system": f"{platform.system()} {platform.machine()}", "cores": os.cpu_count(), "python": platform.python_version()}

@@ -1,0 +1,98 @@
+"""What every kind of result shares: its notes, its exports and its place on disk."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+from workbench import stored
+from workbench.display import csv_table, html_table, html_text
+from workbench.errors import WorkbenchError
+from workbench.files import write_file
+from workbench.latency.records import Call, Measured
+from workbench.paths import PathLike, typed
+
+_STYLE = (
+    "body{font:15px/1.5 system-ui,sans-serif;max-width:70rem;margin:2rem auto;padding:0 1rem;color:#1f2933}"
+    "table{border-collapse:collapse}td,th{padding:.3rem .8rem;border-bottom:1px solid #ddd;text-align:left}"
+)
+
+
+class Run:
+    """A measurement. A cancelled or broken one keeps what it measured, and is `partial`."""
+
+    title: ClassVar[str]
+
+    def __init__(self, measured: Measured, path: Path | None = None) -> None:
+        self.measured, self.path = measured, path
+
+    def _headline(self) -> str:
+        raise NotImplementedError
+
+    def _figures(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _remarks(self) -> list[str]:
+        return []
+
+    def figure(self) -> Any:
+        raise NotImplementedError
+
+    def rows(self) -> list[dict[str, Any]]:
+        raise NotImplementedError
+
+    @property
+    def partial(self) -> bool:
+        return self.measured.partial
+
+    @cached_property
+    def series(self) -> dict[str, list[Call]]:
+        grouped: dict[str, list[Call]] = {}
+        for call in self.measured.calls:
+            grouped.setdefault(call.series, []).append(call)
+        return grouped
+
+    @property
+    def summary(self) -> str:
+        return "Partial run. " * self.partial + (self._headline() if self.measured.calls else "Nothing was measured.")
+
+    @property
+    def notes(self) -> list[str]:
+        measured = self.measured
+        connect = "" if measured.connect_ms is None else f" Connecting took {measured.connect_ms:.1f} ms, which is in no figure."
+        remarks = self._remarks() if measured.calls else []
+        return [*filter(None, [measured.error]), *remarks, *measured.notes, f"Measured on {measured.server}.{connect}"]
+
+    def to_json(self) -> dict[str, Any]:
+        about = {key: value for key, value in vars(self.measured).items() if key not in ("calls", "blocks", "events")}
+        return about | {"summary": self.summary, "notes": self.notes, "saved": self.path and str(self.path)} | self._figures()
+
+    def document(self) -> str:
+        """The stored form, which `open_run` reads."""
+        return json.dumps({"format": stored.FORMAT, **vars(self.measured)}, separators=(",", ":"))
+
+    def text(self, format: str) -> str:
+        if format == "csv":
+            return csv_table([call._asdict() for call in self.measured.calls])
+        if format == "json":
+            return json.dumps(self.to_json())
+        if format != "html":
+            raise WorkbenchError(f"A run exports as .csv, .json or .html, not as {format!r}.")
+        about = {"started": self.measured.started} | self.measured.model | self.measured.settings | self.measured.machine
+        return (
+            f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{self.title}</title><style>{_STYLE}</style>'
+            f"<h1>{self.title}</h1><p><b>{html_text(self.summary)}</b></p>"
+            + self.figure().to_html(full_html=False, include_plotlyjs=True, config={"displaylogo": False})
+            + html_table(self.rows(), notes=self.notes)
+            + html_table([{"setting": key, "value": value} for key, value in about.items()], "How it was measured")
+        )
+
+    def export(self, path: PathLike, force: bool = False) -> None:
+        """Writes every call as .csv, the figures as .json, or a self-contained .html report."""
+        write_file(typed(path), self.text(typed(path).suffix.lower().lstrip(".")), force)
+
+    def __repr__(self) -> str:
+        return f"<{self.title}: {self.summary}>"
+
+    def _repr_html_(self) -> str:
+        return html_table(self.rows(), self.summary, self.notes)

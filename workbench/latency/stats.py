@@ -1,0 +1,38 @@
+"""Intervals across reloads and blocks."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, stdev
+from typing import NamedTuple
+
+# Student's t for a two-sided 95% interval, by degrees of freedom.
+_T95 = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 6: 2.45, 7: 2.36, 9: 2.26, 14: 2.14, 29: 2.05}
+_SMALLEST_EFFECT = 1.05
+_PLAIN_EFFECT = 5  # A ratio that needs no interval, if every pair shows it.
+
+
+class Ratio(NamedTuple):
+    ratio: float
+    interval: tuple[float, float] | None
+    measurable: bool
+
+
+def ratio(above: Sequence[float], below: Sequence[float]) -> Ratio:
+    """The geometric mean of the paired ratios, with its 95% interval."""
+    logs = [math.log(a / b) for a, b in zip(above, below, strict=False)]
+    mean = fmean(logs)
+    is_plain = min(logs) > math.log(_PLAIN_EFFECT) or max(logs) < -math.log(_PLAIN_EFFECT)
+    if len(logs) < 2:
+        return Ratio(math.exp(mean), None, is_plain)
+    half = _T95[max(key for key in _T95 if key < len(logs))] * stdev(logs) / math.sqrt(len(logs))
+    measurable = is_plain or abs(mean) > max(half, math.log(_SMALLEST_EFFECT))
+    return Ratio(math.exp(mean), (math.exp(mean - half), math.exp(mean + half)), measurable)
+
+
+def median_interval(values: Sequence[float]) -> tuple[float, float]:
+    """The narrowest pair of order statistics that holds the median with 90% confidence; the range, under five."""
+    size, cut = len(values), 0
+    while 2 * sum(math.comb(size, below) for below in range(cut + 2)) / 2**size <= 0.1:
+        cut += 1
+    ordered = sorted(values)
+    return ordered[cut], ordered[-1 - cut]

@@ -1,0 +1,52 @@
+"""Saved runs: one JSON file each, named by time, kind and model."""
+
+import json
+import re
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from workbench import charts, stored
+from workbench.errors import WorkbenchError, suggestion
+from workbench.files import read_text, write_file
+from workbench.latency.records import Measured
+from workbench.latency.results import KINDS
+from workbench.latency.run import Run
+from workbench.paths import PathLike, home, typed
+
+
+def save(run: Run) -> None:
+    measured = run.measured
+    moment = re.sub(r"\D", "", measured.started[:19])
+    model = re.sub(r"[^\w-]+", "_", measured.model["name"])[:40]
+    path = home() / "runs" / f"{moment[:8]}-{moment[8:]}-{measured.kind}-{model}-{secrets.token_hex(2)}.json"
+    write_file(path, run.document(), force=False)
+    run.path = path
+
+
+def saved_runs() -> list[str]:
+    """The names of the saved runs, newest first."""
+    return sorted((path.stem for path in (home() / "runs").glob("*.json")), reverse=True)
+
+
+def open_run(name: PathLike) -> Run:
+    """Reopens a run by its name, or by the path of its file."""
+    path = home() / "runs" / f"{name}.json" if name in saved_runs() else typed(name)
+    if not path.is_file():
+        raise WorkbenchError(f"No run is saved as {str(name)!r}.{suggestion(str(name), saved_runs())} See `workbench runs list`.")
+    try:
+        measured = stored.load(Measured, json.loads(read_text(path)), path)
+        run = KINDS[measured.kind](measured, Path(path))
+        run.to_json()
+    except (ValueError, LookupError, TypeError, ArithmeticError, RecursionError) as error:
+        raise WorkbenchError(f"{path} is damaged ({error}). Restore it or remove it.") from error
+    return run
+
+
+def overlay(runs: Sequence[Run]) -> Any:
+    """One Plotly figure with several runs of the same kind."""
+    if len({run.title for run in runs}) != 1:
+        raise WorkbenchError("Only runs of one kind can be overlaid. Choose runs of the same kind.")
+    labels = (f"{number}. {run.measured.model['name']} {run.measured.started[11:16]}" for number, run in enumerate(runs, 1))
+    return charts.overlay({label: run.figure() for label, run in zip(labels, runs, strict=True)})
