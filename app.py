@@ -1,1 +1,5 @@
-"""Start the app with `streamlit run app.py`."""
+"""Serving Workbench. Start it with `streamlit run app.py`."""
+
+from workbench.ui import shell
+
+shell.navigation().run()

@@ -103,12 +103,16 @@ def churn() -> None:
 
     def predict(examples: Any) -> dict[str, Any]:
         parsed = tf.io.parse_example(examples, features)
-        numbers = [tf.cast(parsed[key], tf.float32) / 30 for key in ("months", "monthly_fee", "support_calls")]
+        numbers = [
+            tf.cast(parsed[key], tf.float32) / 30 for key in ("months", "monthly_fee", "support_calls")
+        ]
         plan = tf.gather(plans, tf.strings.to_hash_bucket_fast(parsed["plan"], 16))
         owned = tf.nn.safe_embedding_lookup_sparse(products, parsed["products"])
         return {"churn": tf.sigmoid(tf.concat([tf.stack(numbers, 1), plan, owned], 1) @ output)}
 
-    _save_function(HERE / "churn/1", predict, [plans, products, output], examples=tf.TensorSpec([None], tf.string))
+    _save_function(
+        HERE / "churn/1", predict, [plans, products, output], examples=tf.TensorSpec([None], tf.string)
+    )
     rows = [
         {
             "customer": f"c{number:04}",

@@ -119,7 +119,9 @@ def serve_sample() -> None:
     with tempfile.TemporaryDirectory() as folder, suppress(KeyboardInterrupt):
         shutil.copytree(ROOT / "sample_data/segmenter", Path(folder, "segmenter"))
         with triton(Path(folder), "segmenter", ports=Ports(8000, 8001)):
-            print("Triton serves 'segmenter' at triton+http://127.0.0.1:8000 and triton+grpc://127.0.0.1:8001.")
+            print(
+                "Triton serves 'segmenter' at triton+http://127.0.0.1:8000 and triton+grpc://127.0.0.1:8001."
+            )
             print("Ctrl-C stops it.", flush=True)
             while True:
                 time.sleep(60)

@@ -61,11 +61,11 @@ _HOMES = {
 _RENAMED = {"ServerSettings": "Settings", "switch_warmup": "switch"}
 
 __all__ = [
-    "SAMPLES", "DataError", "Mapping", "Model", "Reload", "Request", "ServerError", "ServerSettings", "Side",
-    "WorkbenchError", "build_requests", "check_warmup", "cold_vs_warm", "compare", "connect", "diagnose", "diff",
-    "export", "models_config", "open_model", "open_run", "overlay", "plan_warmup", "read_warmup", "remove_server",
-    "replay_warmup", "risks", "run_recipe", "save_server", "saved_runs", "saved_servers", "send", "serve", "swap",
-    "sweep", "switch_warmup", "wrap", "write_warmup",
+    "SAMPLES", "DataError", "Mapping", "Model", "Reload", "Request", "ServerError", "ServerSettings",
+    "Side", "WorkbenchError", "build_requests", "check_warmup", "cold_vs_warm", "compare", "connect",
+    "diagnose", "diff", "export", "models_config", "open_model", "open_run", "overlay", "plan_warmup",
+    "read_warmup", "remove_server", "replay_warmup", "risks", "run_recipe", "save_server", "saved_runs",
+    "saved_servers", "send", "serve", "swap", "sweep", "switch_warmup", "wrap", "write_warmup",
 ]  # fmt: skip
 
 

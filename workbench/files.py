@@ -21,7 +21,9 @@ def explained(verb: str, path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         reason = error.strerror or error
-        raise WorkbenchError(f"Cannot {verb} {path}: {reason}. Check the path and its permissions.") from error
+        raise WorkbenchError(
+            f"Cannot {verb} {path}: {reason}. Check the path and its permissions."
+        ) from error
 
 
 def check_writable(path: Path, force: bool) -> None:

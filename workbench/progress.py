@@ -14,13 +14,21 @@ def progress_bar() -> Iterator[Callable[[float, str], object]]:
         from IPython.display import HTML, display
 
         handle = display(HTML(""), display_id=True)
-        yield lambda share, text: handle.update(HTML(f'<progress value="{share:.3f}"></progress> {html_text(text)}'))
+        yield lambda share, text: handle.update(
+            HTML(f'<progress value="{share:.3f}"></progress> {html_text(text)}')
+        )
         handle.update(HTML(""))
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn
 
     columns = (BarColumn(), TextColumn("{task.description}", markup=False))
-    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty(), refresh_per_second=2) as bar:
+    with Progress(
+        *columns,
+        console=Console(stderr=True),
+        transient=True,
+        disable=not sys.stderr.isatty(),
+        refresh_per_second=2,
+    ) as bar:
         task = bar.add_task("", total=1)
         yield lambda share, text: bar.update(task, completed=share, description=text)

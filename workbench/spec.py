@@ -100,7 +100,9 @@ class Signature:
             "method": self.method,
             "inputs": {key: spec.to_json() for key, spec in self.inputs.items()},
             "outputs": {key: spec.to_json() for key, spec in self.outputs.items()},
-            "features": {key: item.to_json() for key, item in examples.features.items()} if examples else None,
+            "features": {key: item.to_json() for key, item in examples.features.items()}
+            if examples
+            else None,
             "example": {"input": examples.input, "proto": examples.proto} if examples else None,
         }
 
@@ -125,7 +127,12 @@ class Kind(NamedTuple):
 
     def to_row(self) -> dict[str, Any]:
         outputs = ", ".join(self.outputs) or "all"
-        return {"signature": self.signature, "outputs": outputs, "batch_size": self.batch_size, "length": self.length}
+        return {
+            "signature": self.signature,
+            "outputs": outputs,
+            "batch_size": self.batch_size,
+            "length": self.length,
+        }
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,5 +34,7 @@ def as_toml(value: Any) -> str:
     import tomli_w
     from pydantic import TypeAdapter
 
-    fields = TypeAdapter(type(value)).dump_python(value, mode="json", exclude_defaults=True, exclude_none=True)
+    fields = TypeAdapter(type(value)).dump_python(
+        value, mode="json", exclude_defaults=True, exclude_none=True
+    )
     return tomli_w.dumps({"format": FORMAT, **fields})

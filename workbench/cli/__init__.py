@@ -10,14 +10,29 @@ from workbench.errors import WorkbenchError
 
 
 def _group(help: str) -> typer.Typer:
-    return typer.Typer(help=help, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    return typer.Typer(
+        help=help,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
 
 
 app = _group("Inspect served models, write and audit warmup files, and measure cold against warm latency.")
 _PASSED_ON = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
 for _command in (
     *(app_commands.ui, app_commands.samples, models.inspect, models.diff, models.wrap, models.requests),
-    *(servers.call, servers.config, latency.latency, latency.swap, latency.sweep, latency.compare, latency.run, latency.clean),
+    *(
+        servers.call,
+        servers.config,
+        latency.latency,
+        latency.swap,
+        latency.sweep,
+        latency.compare,
+        latency.run,
+        latency.clean,
+    ),
 ):
     app.command()(grouped(_command))
 app.command(context_settings=_PASSED_ON)(servers.serve)

@@ -14,7 +14,9 @@ from workbench.paths import APP, SAMPLES, typed
 
 def ui(
     model: Annotated[str | None, Argument(metavar="[MODEL]", help="A model to open at once.")] = None,
-    port: Annotated[int | None, Option(min=1, max=65535, help="The first free one from 8501 if left out.")] = None,
+    port: Annotated[
+        int | None, Option(min=1, max=65535, help="The first free one from 8501 if left out.")
+    ] = None,
 ) -> None:
     """Start the app, on loopback."""
     if model:

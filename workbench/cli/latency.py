@@ -10,7 +10,22 @@ from typer import Argument, Exit, Option, confirm
 import workbench as wb
 from workbench import limits
 from workbench.cli import output
-from workbench.cli.options import BatchSize, BatchSizes, DataOptions, Files, Force, Json, Label, ModelPath, ServerName, ServerOptions, Version, Yes, numbers, served_model
+from workbench.cli.options import (
+    BatchSize,
+    BatchSizes,
+    DataOptions,
+    Files,
+    Force,
+    Json,
+    Label,
+    ModelPath,
+    ServerName,
+    ServerOptions,
+    Version,
+    Yes,
+    numbers,
+    served_model,
+)
 from workbench.cli.servers import Name
 from workbench.errors import WorkbenchError
 from workbench.files import check_writable
@@ -23,11 +38,17 @@ RunName = Annotated[str, Argument(metavar="RUN", help="A saved run's name or fil
 @dataclass
 class ReloadOptions:
     server: Annotated[str | None, Option(help="Reload on this server, in place of a local one.")] = None
-    reload: Annotated[str | None, Option(help="local, restart, folder, config, side-by-side, unload or watch.")] = None
+    reload: Annotated[
+        str | None, Option(help="local, restart, folder, config, side-by-side, unload or watch.")
+    ] = None
     name: Annotated[str | None, Option(help="The model's name on the server.")] = None
-    folder: Annotated[str | None, Option(help="The folder in which the server looks for versions (the model's own).")] = None
+    folder: Annotated[
+        str | None, Option(help="The folder in which the server looks for versions (the model's own).")
+    ] = None
     config: Annotated[str | None, Option(help="The server's whole models.config.")] = None
-    metrics_url: Annotated[str | None, Option(help="TensorFlow Serving's metrics page, for evidence that warmup ran.")] = None
+    metrics_url: Annotated[
+        str | None, Option(help="TensorFlow Serving's metrics page, for evidence that warmup ran.")
+    ] = None
     yes: Yes = False
 
     def model(self, path: str, source: DataOptions, connection: ServerOptions) -> "wb.Model":
@@ -85,7 +106,11 @@ def latency(
     """Measure cold against warm over real reloads. Uses the model's warmup, or plans one."""
     model = reloading.model(path, source, connection)
     requests = source.build(model, [batch_size], limits.EXPERIMENT_ROWS)
-    result.show(wb.cold_vs_warm(model, requests, reloads=reloads, calls=calls, **reloading.agreed(model, connection, swap=False)))
+    result.show(
+        wb.cold_vs_warm(
+            model, requests, reloads=reloads, calls=calls, **reloading.agreed(model, connection, swap=False)
+        )
+    )
 
 
 def swap(
@@ -108,7 +133,9 @@ def swap(
         other = reloading.model(watch, its_data := DataOptions(data=watch_data), connection)
         watched = (other, its_data.build(other, [batch_size], limits.EXPERIMENT_ROWS))
     where = reloading.agreed(model, connection, swap=True)
-    result.show(wb.swap(model, requests, rate=rate, seconds=seconds, deadline_ms=deadline_ms, watch=watched, **where))
+    result.show(
+        wb.swap(model, requests, rate=rate, seconds=seconds, deadline_ms=deadline_ms, watch=watched, **where)
+    )
 
 
 def sweep(
@@ -131,7 +158,15 @@ def sweep(
     requests = source.build(model, numbers("--batch-sizes", batch_sizes), limits.EXPERIMENT_ROWS)
     output.warn(requests.notes)
     side = wb.Side(model, connected, version, label)
-    result.show(wb.sweep(side, requests, concurrency=numbers("--concurrency", concurrency), seconds=seconds, unmeasured=unmeasured))
+    result.show(
+        wb.sweep(
+            side,
+            requests,
+            concurrency=numbers("--concurrency", concurrency),
+            seconds=seconds,
+            unmeasured=unmeasured,
+        )
+    )
 
 
 def compare(
@@ -158,10 +193,14 @@ def _side(text: str, files: str | None, source: DataOptions) -> tuple["wb.Side",
     name, _, which = target.partition(":")
     version, label = (int(which), None) if which.isdecimal() else (None, which or None)
     with wb.connect(server) as connected:
-        return wb.Side(model := served_model(connected, name, files, source, version, label), connected, version, label), model
+        return wb.Side(
+            model := served_model(connected, name, files, source, version, label), connected, version, label
+        ), model
 
 
-def run(recipe: Annotated[str, Argument(metavar="RECIPE.toml")], result: ResultOptions, yes: Yes = False) -> None:
+def run(
+    recipe: Annotated[str, Argument(metavar="RECIPE.toml")], result: ResultOptions, yes: Yes = False
+) -> None:
     """Repeat saved work: write the warmup, audit it, measure. Exit 1 if a limit in the recipe is missed."""
     _report_leftovers()
     outcome = wb.run_recipe(recipe, force=result.force, yes=yes)
@@ -171,7 +210,11 @@ def run(recipe: Annotated[str, Argument(metavar="RECIPE.toml")], result: ResultO
         output.as_json(outcome.to_json())
     else:
         findings = [f"{finding.message} {finding.fix}" for finding in outcome.audit.findings]
-        output.show(outcome.summary, outcome.checks, [*outcome.notes, *findings, *([outcome.latency.summary] if outcome.latency else [])])
+        output.show(
+            outcome.summary,
+            outcome.checks,
+            [*outcome.notes, *findings, *([outcome.latency.summary] if outcome.latency else [])],
+        )
     raise Exit(int(not outcome.passed))
 
 
@@ -190,7 +233,10 @@ def clean(yes: Yes = False, json: Json = False) -> None:
 def _report_leftovers() -> None:
     from workbench.latency import journal
 
-    output.warn(f"An earlier run left {item}. Remove that with `workbench clean --yes`." for item in journal.leftovers())
+    output.warn(
+        f"An earlier run left {item}. Remove that with `workbench clean --yes`."
+        for item in journal.leftovers()
+    )
 
 
 def list_runs(json: Json = False) -> None:

@@ -6,7 +6,17 @@ from typer import Argument, Exit, Option
 
 import workbench as wb
 from workbench.cli import output
-from workbench.cli.options import BatchSize, DataOptions, Force, Json, Label, ModelOptions, ModelPath, ServerOptions, Version
+from workbench.cli.options import (
+    BatchSize,
+    DataOptions,
+    Force,
+    Json,
+    Label,
+    ModelOptions,
+    ModelPath,
+    ServerOptions,
+    Version,
+)
 from workbench.paths import typed
 
 
@@ -14,7 +24,9 @@ def inspect(
     path: ModelPath,
     options: ModelOptions,
     ops: Annotated[bool, Option("--ops", help="Count the ops by type, functions included.")] = False,
-    find: Annotated[str | None, Option(help="List the ops whose name, type or function holds this text.")] = None,
+    find: Annotated[
+        str | None, Option(help="List the ops whose name, type or function holds this text.")
+    ] = None,
     runtime: Annotated[str | None, Option(help="The server's TensorFlow version, such as 2.15.")] = None,
     json: Json = False,
 ) -> None:
@@ -26,17 +38,34 @@ def inspect(
     matches = [] if find is None else model.graph.find(find)
     if json:
         more = {"risks": [risk._asdict() for risk in found], "tensorrt": engines, "found_ops": matches}
-        return output.as_json(model.to_json() | more | {"missing_ops": risks.missing_ops(model), "missing_kernels": risks.missing_kernels(model)})
+        return output.as_json(
+            model.to_json()
+            | more
+            | {"missing_ops": risks.missing_ops(model), "missing_kernels": risks.missing_kernels(model)}
+        )
     output.say(model.summary)
     if model.tags:
-        output.say(f"Tags: {','.join(model.tags)}" + "".join(f"; also {','.join(tags)}" for tags in model.tag_sets if tags != model.tags))
+        output.say(
+            f"Tags: {','.join(model.tags)}"
+            + "".join(f"; also {','.join(tags)}" for tags in model.tag_sets if tags != model.tags)
+        )
     for name, signature in model.signatures.items():
         print()
-        parses = f", parses {signature.examples.proto}s from {signature.examples.input!r}" if signature.examples else ""
-        output.show(f"{name} ({signature.call_method}{parses})", [{**row, "signature": None} for row in model.rows() if row["signature"] == name])
+        parses = (
+            f", parses {signature.examples.proto}s from {signature.examples.input!r}"
+            if signature.examples
+            else ""
+        )
+        output.show(
+            f"{name} ({signature.call_method}{parses})",
+            [{**row, "signature": None} for row in model.rows() if row["signature"] == name],
+        )
     if ops or engines["engines"]:
         print()
-        output.show(engines["message"], [{"op": op, "count": number} for op, number in model.graph.counts.items()] * ops)
+        output.show(
+            engines["message"],
+            [{"op": op, "count": number} for op, number in model.graph.counts.items()] * ops,
+        )
     if find is not None:
         print()
         output.show(f"{len(matches):,} of {len(model.graph.ops):,} ops match.", matches)
@@ -45,7 +74,12 @@ def inspect(
     return None
 
 
-def diff(old: Annotated[str, Argument()], new: Annotated[str, Argument()], options: ModelOptions, json: Json = False) -> None:
+def diff(
+    old: Annotated[str, Argument()],
+    new: Annotated[str, Argument()],
+    options: ModelOptions,
+    json: Json = False,
+) -> None:
     """Show what changed between two versions. Exit 1 if a caller of OLD would break."""
     found = wb.diff(options.open(old), options.open(new))
     if json:
@@ -55,7 +89,12 @@ def diff(old: Annotated[str, Argument()], new: Annotated[str, Argument()], optio
     raise Exit(int(found.breaking))
 
 
-def wrap(path: ModelPath, folder: Annotated[str, Argument(help="The version folder to make.")], options: ModelOptions, force: Force = False) -> None:
+def wrap(
+    path: ModelPath,
+    folder: Annotated[str, Argument(help="The version folder to make.")],
+    options: ModelOptions,
+    force: Force = False,
+) -> None:
     """Write a frozen graph as a SavedModel."""
     wb.wrap(options.open(path), folder, force)
     output.say(f"Wrote {typed(folder) / 'saved_model.pb'}.")
@@ -65,7 +104,9 @@ def requests(
     path: ModelPath,
     source: DataOptions,
     connection: ServerOptions,
-    format: Annotated[str | None, Option(help="tfs-row, tfs-columnar, kserve, perf-analyzer, curl or python.")] = None,
+    format: Annotated[
+        str | None, Option(help="tfs-row, tfs-columnar, kserve, perf-analyzer, curl or python.")
+    ] = None,
     batch_size: BatchSize = None,
     server: Annotated[str | None, Option(help="The server that curl or Python code calls.")] = None,
     name: Annotated[str | None, Option(help="The model's name on that server.")] = None,
@@ -82,7 +123,15 @@ def requests(
         source.as_mapping().save(save_mapping, force)
     output.warn(built.notes)
     format = format or ("kserve" if model.config else "tfs-columnar")
-    texts = wb.export(model, built, format, server=server and connection.settings(server), name=name, version=version, label=label)
+    texts = wb.export(
+        model,
+        built,
+        format,
+        server=server and connection.settings(server),
+        name=name,
+        version=version,
+        label=label,
+    )
     if json:
         return output.as_json({"format": format, "requests": list(texts), "notes": built.notes})
     for text in texts:

@@ -39,10 +39,16 @@ def table(rows: Sequence[Mapping[str, Any]]) -> None:
     names = list(dict.fromkeys(name for row in rows for name, value in row.items() if plain(value)))
     if not names:
         return
-    lines = [[_harmless(plain(cell)) for cell in line] for line in [names, *([row.get(name) for name in names] for row in rows)]]
+    heading = dict(zip(names, names, strict=True))
+    lines = [[_harmless(plain(row.get(name))) for name in names] for row in [heading, *rows]]
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        print("  " + "  ".join(cell + " " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True)).rstrip())
+        print(
+            "  "
+            + "  ".join(
+                cell + " " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True)
+            ).rstrip()
+        )
 
 
 def _width(text: str) -> int:

@@ -8,7 +8,18 @@ from typer import Argument, Context, Exit, Option
 
 import workbench as wb
 from workbench.cli import output
-from workbench.cli.options import BatchSize, DataOptions, Files, Force, Json, Label, ServerName, ServerOptions, Version, served_model
+from workbench.cli.options import (
+    BatchSize,
+    DataOptions,
+    Files,
+    Force,
+    Json,
+    Label,
+    ServerName,
+    ServerOptions,
+    Version,
+    served_model,
+)
 from workbench.files import write_file
 from workbench.paths import typed
 
@@ -50,7 +61,9 @@ def call(
 
 def config(
     paths: Annotated[list[str], Argument(metavar="MODEL...")],
-    root: Annotated[str | None, Option(help="The folder that holds the models where the server runs, such as /models.")] = None,
+    root: Annotated[
+        str | None, Option(help="The folder that holds the models where the server runs, such as /models.")
+    ] = None,
     out: Annotated[str | None, Option(help="Write this file in place of printing.")] = None,
     force: Force = False,
 ) -> None:
@@ -79,16 +92,29 @@ def show(json: Json = False) -> None:
     if json:
         output.as_json({"servers": {name: asdict(settings) for name, settings in servers.items()}})
     else:
-        output.show(f"Saved servers: {len(servers)}.", [{"name": name, "address": item.url} for name, item in servers.items()])
+        output.show(
+            f"Saved servers: {len(servers)}.",
+            [{"name": name, "address": item.url} for name, item in servers.items()],
+        )
 
 
-def test(server: ServerName, connection: ServerOptions, name: Annotated[str | None, Argument(help="A model to ask for.")] = None, json: Json = False) -> None:
+def test(
+    server: ServerName,
+    connection: ServerOptions,
+    name: Annotated[str | None, Argument(help="A model to ask for.")] = None,
+    json: Json = False,
+) -> None:
     """Try name, connection, TLS, protocol and model in turn. Exit 1 at the first that fails."""
     steps = wb.diagnose(connection.settings(server), name)
     if json:
         output.as_json({"ok": steps[-1].ok, "steps": [step._asdict() for step in steps]})
     else:
-        output.table([{"step": step.step, "result": "ok" if step.ok else "FAILED", "detail": step.detail} for step in steps])
+        output.table(
+            [
+                {"step": step.step, "result": "ok" if step.ok else "FAILED", "detail": step.detail}
+                for step in steps
+            ]
+        )
     raise Exit(int(not steps[-1].ok))
 
 
@@ -102,4 +128,10 @@ def status(server: ServerName, name: Name, connection: ServerOptions, json: Json
         output.table(versions)
 
 
-COMMANDS: dict[str, Callable[..., None]] = {"add": add, "list": show, "remove": remove, "test": test, "status": status}
+COMMANDS: dict[str, Callable[..., None]] = {
+    "add": add,
+    "list": show,
+    "remove": remove,
+    "test": test,
+    "status": status,
+}

@@ -18,10 +18,18 @@ def write(
     source: DataOptions,
     shapes: ShapeOptions,
     batch_sizes: BatchSizes = None,
-    records: Annotated[int | None, Option(help="So many records for each batch size, in place of the planner's choice.")] = None,
-    budget: Annotated[int, Option(help="The most records that the planner may choose.")] = limits.WARMUP_RECORDS,
-    out: Annotated[str | None, Option(help="Write this file (for Triton, this folder) and leave the model alone.")] = None,
-    add: Annotated[bool, Option("--add", help="Keep the records that are there, and add what they miss.")] = False,
+    records: Annotated[
+        int | None, Option(help="So many records for each batch size, in place of the planner's choice.")
+    ] = None,
+    budget: Annotated[
+        int, Option(help="The most records that the planner may choose.")
+    ] = limits.WARMUP_RECORDS,
+    out: Annotated[
+        str | None, Option(help="Write this file (for Triton, this folder) and leave the model alone.")
+    ] = None,
+    add: Annotated[
+        bool, Option("--add", help="Keep the records that are there, and add what they miss.")
+    ] = False,
     force: Force = False,
     json: Json = False,
 ) -> None:
@@ -30,7 +38,9 @@ def write(
     if records is not None:
         limits.check_range("--records", records, 1, limits.WARMUP_RECORDS)
     requests = source.build(model, shapes.sizes(batch_sizes), records=records)
-    written = wb.write_warmup(model, requests, out=out, force=force, plan=records is None, add=add, budget=budget, **vars(shapes))
+    written = wb.write_warmup(
+        model, requests, out=out, force=force, plan=records is None, add=add, budget=budget, **vars(shapes)
+    )
     output.warn(written.notes)
     if json:
         output.as_json({"path": str(written.path), "records": written.records, "notes": written.notes})
@@ -62,9 +72,13 @@ def check(
         raise Exit(int(not audit.passed))
     output.say(f"{audit.verdict}: {audit.summary}")
     for finding in audit.findings:
-        output.say(f"  {finding.code}{f' ({finding.place})' * bool(finding.place)}: {finding.message} {finding.fix}")
+        output.say(
+            f"  {finding.code}{f' ({finding.place})' * bool(finding.place)}: {finding.message} {finding.fix}"
+        )
     if audit.coverage:
-        output.show(audit.coverage.rule + " Missed:" * bool(audit.coverage.missing), audit.coverage.rows()[:20])
+        output.show(
+            audit.coverage.rule + " Missed:" * bool(audit.coverage.missing), audit.coverage.rows()[:20]
+        )
     if replayed:
         output.show("Replayed on the local server:", replayed)
     raise Exit(int(not audit.passed))

@@ -63,7 +63,9 @@ def is_log(data: Any) -> bool:
     return isinstance(data, str | os.PathLike) and logs.is_log(typed(data))
 
 
-def convert_all(signatures: list[Signature], table: Table | None, mapping: Mapping, decimal: str | None) -> list[Converted]:
+def convert_all(
+    signatures: list[Signature], table: Table | None, mapping: Mapping, decimal: str | None
+) -> list[Converted]:
     if decimal not in (None, ".", ","):
         raise WorkbenchError(f"--decimal is '.' or ',', not {decimal!r}.")
     known = {key for signature in signatures for key in [*signature.targets, *signature.inputs]}
@@ -74,7 +76,9 @@ def convert_all(signatures: list[Signature], table: Table | None, mapping: Mappi
     if table is not None:
         return [convert(signature, table, mapping, decimal) for signature in signatures]
     table = Table([], [], 1, notes=(made_up.NOTE,))
-    return [convert(item, table, replace(mapping, sources=made_up.sources(item, mapping))) for item in signatures]
+    return [
+        convert(item, table, replace(mapping, sources=made_up.sources(item, mapping))) for item in signatures
+    ]
 
 
 def batched(
@@ -93,7 +97,10 @@ def batched(
             keys = _output_keys(table.signature, chosen)
             for size in dict.fromkeys(batch_sizes or [fixed]):
                 if size > model.max_batch_size > 0:
-                    raise WorkbenchError(f"{model.name} has max_batch_size {model.max_batch_size}. Use a batch size up to that, not {size}.")
+                    raise WorkbenchError(
+                        f"{model.name} has max_batch_size {model.max_batch_size}. "
+                        f"Use a batch size up to that, not {size}."
+                    )
                 length = records or -(-table.rows // max(size, 1))
                 parts.append(Batches(table, size, keys, length, full or bool(records) or fixed > 1))
     return Requests(parts, [note for table in tables for note in table.notes])
@@ -102,11 +109,15 @@ def batched(
 def _output_keys(signature: Signature, chosen: Sequence[Any]) -> tuple[str, ...]:
     for key in chosen:
         if signature.outputs and key not in signature.outputs:
-            raise WorkbenchError(f"{signature.name} has no output {key!r}. Choose from: {listing(signature.outputs)}.")
+            raise WorkbenchError(
+                f"{signature.name} has no output {key!r}. Choose from: {listing(signature.outputs)}."
+            )
     return tuple(dict.fromkeys(chosen))
 
 
-def _from_log(path: PathLike, rows: int | None, records: int | None, batch_sizes: Sequence[int] | None) -> Requests:
+def _from_log(
+    path: PathLike, rows: int | None, records: int | None, batch_sizes: Sequence[int] | None
+) -> Requests:
     found = logs.read_requests(typed(path), min(filter(None, [rows, records]), default=None))
     notes = ["A log's requests are used as they are, so batch sizes do not apply."] if batch_sizes else []
     return Requests([[found[index % len(found)] for index in range(records or len(found))]], notes)

@@ -40,7 +40,9 @@ class Cells:
         counts = np.where(steps > length, self.counts // np.maximum(steps, 1) * length, self.counts)
         starts = self.offsets[:-1] if keep == "first" else self.offsets[1:] - counts
         forms = [
-            Form((length, *form.shape[1:]), form.steps[:length], True) if form.shape and form.shape[0] > length else form
+            Form((length, *form.shape[1:]), form.steps[:length], True)
+            if form.shape and form.shape[0] > length
+            else form
             for form in self.forms
         ]
         return replace(self, values=self.values[runs(starts, counts)], counts=counts, forms=forms)
@@ -78,7 +80,9 @@ def read(column: Any, dtype: str, style: Notation, split: str = "", fill: str | 
     if dtype == "string":
         return _from_lists(column, lists.split_text(column, split == "anywhere"), dtype, style)
     if lists.bracketed(column).any() or (split and not _one_number_each(column, dtype, style)):
-        return _from_lists(column, lists.split_numbers(_with_decimal_points(column, dtype, style)), dtype, Notation())
+        return _from_lists(
+            column, lists.split_numbers(_with_decimal_points(column, dtype, style)), dtype, Notation()
+        )
     return _from_singles(column, dtype, style)
 
 
@@ -89,7 +93,7 @@ def _blank(column: Any) -> np.ndarray:
 def _from_singles(column: Any, dtype: str, style: Notation) -> Cells:
     blank = _blank(column)
     values, faults = numbers.convert(column.filter(~blank) if blank.any() else column, dtype, style)
-    rows = np.flatnonzero(~blank) if faults else []
+    rows = np.flatnonzero(~blank)
     by_row = {int(rows[position]): fault for position, fault in faults.items()}
     return Cells(values, 1 - blank, [SINGLE, NOTHING], blank.astype(np.intp), by_row)
 
@@ -99,7 +103,9 @@ def _one_number_each(column: Any, dtype: str, style: Notation) -> bool:
     lists_only = r"[0-9a-zA-Z.][\s,;|]+[-+0-9a-zA-Z.]|[][(),;|'\"]"
     if not numbers.holds(column, lists_only):
         return True
-    others = column.filter(pc.invert(pc.match_substring_regex(column, r"^\s*-?[1-9]\d{0,2}(,\d{3})+\.\d+\s*$")))
+    others = column.filter(
+        pc.invert(pc.match_substring_regex(column, r"^\s*-?[1-9]\d{0,2}(,\d{3})+\.\d+\s*$"))
+    )
     return dtypes.is_float(dtype) and not numbers.holds(others, lists_only)
 
 
@@ -127,7 +133,9 @@ def _from_array(array: np.ndarray, dtype: str) -> Cells:
         raise WorkbenchError("The column holds arrays of numbers, but text is needed. Choose another.")
     values, outside = numbers.narrowed(array, dtype)
     rows = np.flatnonzero(outside.any(axis=tuple(range(1, array.ndim))))[:MOST_FAULTS]
-    return uniform(values, {int(row): f"{array[row][outside[row]].flat[0]} does not fit {dtype}." for row in rows})
+    return uniform(
+        values, {int(row): f"{array[row][outside[row]].flat[0]} does not fit {dtype}." for row in rows}
+    )
 
 
 def side_by_side(parts: list[Cells]) -> Cells:

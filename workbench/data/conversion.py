@@ -42,14 +42,23 @@ def convert(signature: Signature, table: Table, mapping: Mapping, decimal: str |
     if work.problems:
         raise DataError(sorted(dict.fromkeys(work.problems), key=lambda problem: problem.row or 0))
     if (examples := signature.examples) and examples.input not in inputs:
-        inputs[examples.input] = features.feed(signature.inputs[examples.input], entries, examples.features, table.rows)
+        inputs[examples.input] = features.feed(
+            signature.inputs[examples.input], entries, examples.features, table.rows
+        )
     if padded := [key for key, item in inputs.items() if item.padded]:
-        values = listing(sorted({str(work.padding(key, specs[key].dtype)).removeprefix("b") for key in padded}))
+        values = listing(
+            sorted({str(work.padding(key, specs[key].dtype)).removeprefix("b") for key in padded})
+        )
         target = "the next bucket" if mapping.buckets else "the longest in their batch"
         work.notes.append(f"Shorter lists are padded with {values} to {target}: {listing(padded)}.")
     if work.cut:
-        work.notes.append(f"Longer lists are cut, keeping their {mapping.keep} items: {listing(work.cut)}. A length input follows the cut only if its source is len:.")
-    return Converted(signature, dict(sorted(inputs.items())), table.rows, tuple(dict.fromkeys([*table.notes, *work.notes])))
+        work.notes.append(
+            f"Longer lists are cut, keeping their {mapping.keep} items: {listing(work.cut)}. "
+            "A length input follows the cut only if its source is len:."
+        )
+    return Converted(
+        signature, dict(sorted(inputs.items())), table.rows, tuple(dict.fromkeys([*table.notes, *work.notes]))
+    )
 
 
 def _check_unfed(signature: Signature, unfed: list[str], work: Evaluation) -> None:
@@ -65,11 +74,21 @@ def _check_unfed(signature: Signature, unfed: list[str], work: Evaluation) -> No
         if not _is_dense(spec):
             work.sources[key] = Source("const", "")  # Its evaluation explains the limit.
         elif not spec.optional:
-            fix = "Name the columns with --columns." if table.first_line else f"Say what does with --map {key}=SOURCE."
+            fix = (
+                "Name the columns with --columns."
+                if table.first_line
+                else f"Say what does with --map {key}=SOURCE."
+            )
             work.problems.append(Problem(f"{missing}.{suggestion(key, free)} {fix}"))
         else:
-            default = f"its default {listing(map(repr, spec.default))}" if isinstance(spec, Feature) and spec.default else "nothing"
-            work.notes.append(f"{missing}, so it is left out and the model gets {default}.{suggestion(key, free)}")
+            default = (
+                f"its default {listing(map(repr, spec.default))}"
+                if isinstance(spec, Feature) and spec.default
+                else "nothing"
+            )
+            work.notes.append(
+                f"{missing}, so it is left out and the model gets {default}.{suggestion(key, free)}"
+            )
 
 
 def _is_dense(spec: TensorSpec | Feature) -> bool:
@@ -80,7 +99,15 @@ def _nothing_fed(signature: Signature, table: Table, unfed: list[str]) -> str:
     names = table.first_line or table.names
     near = next(filter(None, (suggestion(key, names) for key in unfed[:20])), "")
     found = f"The first line holds {listing(map(repr, (name[:30] for name in names)), 6)}"
-    message = f"No column is named like {count(len(unfed), 'name')} that the model takes ({listing(unfed)}). {found}.{near}"
-    message += f" If the file has no header, name its {count(len(names), 'column')} with --columns; else use --map NAME=COLUMN."
-    takes_strings = [spec.dtype for spec in signature.inputs.values()] == ["string"] and not signature.examples
+    message = (
+        f"No column is named like {count(len(unfed), 'name')} that the model takes ({listing(unfed)}). "
+        f"{found}.{near}"
+    )
+    message += (
+        f" If the file has no header, name its {count(len(names), 'column')} with --columns; "
+        "else use --map NAME=COLUMN."
+    )
+    takes_strings = [spec.dtype for spec in signature.inputs.values()] == [
+        "string"
+    ] and not signature.examples
     return message + " If the input takes tf.Examples, name the model's files with --model." * takes_strings

@@ -33,7 +33,9 @@ def read(start: str, file: TextIO, reading: Reading) -> Table:
         wanted = None if reading.rows is None else reading.rows - rows
         enough = wanted is not None and wanted <= len(part)
         if faults := [fault for fault in faults if not enough or fault[0] < numbers[:wanted][-1]]:
-            raise DataError([_uneven(line, cells, rows + int((numbers < line).sum()), layout) for line, cells in faults])
+            raise DataError(
+                [_uneven(line, cells, rows + int((numbers < line).sum()), layout) for line, cells in faults]
+            )
         rows += len(part)
         if enough:
             break
@@ -75,7 +77,9 @@ def _blocks(text: str, file: TextIO, layout: header.Layout) -> Iterator[tuple[An
         if text.count("\n") > starts[-1]:  # Some cells hold line breaks.
             starts = _check_quotes(text, layout, line)
         numbers = starts + line + 1
-        faults = [(int(numbers[row.number - 1]), row.actual_columns) for row in uneven if row.text.strip(" \t,;")]
+        faults = [
+            (int(numbers[row.number - 1]), row.actual_columns) for row in uneven if row.text.strip(" \t,;")
+        ]
         kept = np.delete(numbers[:-1], [row.number - 1 for row in uneven])
         if len(filler := _filler_rows(part, layout.names)):
             mask = np.ones(len(part), bool)
@@ -103,13 +107,17 @@ def _parsed(text: str, layout: header.Layout) -> tuple[Any, list[Any]]:
         pa.py_buffer(content),
         arrow_csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(content) + 1),
         arrow_csv.ParseOptions(
-            delimiter=layout.separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=note
+            delimiter=layout.separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=note,
         ),
         arrow_csv.ConvertOptions(
             check_utf8=False,
             column_types=dict.fromkeys(keys, pa.large_string()),
             null_values=[""],
-            strings_can_be_null=len(keys) == 1,  # With one column, only `""` tells a blank cell from an empty line.
+            strings_can_be_null=len(keys)
+            == 1,  # With one column, only `""` tells a blank cell from an empty line.
             quoted_strings_can_be_null=False,
         ),
     )
@@ -124,14 +132,18 @@ def _check_quotes(text: str, layout: header.Layout, line: int) -> np.ndarray:
     try:
         starts.extend(reader.line_num for _ in reader)
     except csv.Error as error:
-        raise WorkbenchError(f"A quote on line {line + starts[-1] + 1} is never closed. Close or double it.") from error
+        raise WorkbenchError(
+            f"A quote on line {line + starts[-1] + 1} is never closed. Close or double it."
+        ) from error
     return np.array(starts)
 
 
 def _filler_rows(part: Any, names: list[str]) -> np.ndarray:
     """Empty rows, and repeats of the header where files were joined."""
     first = part.column(0).combine_chunks()
-    empty = np.flatnonzero(pc.is_null(first) if len(names) == 1 else pc.equal(pc.utf8_trim_whitespace(first), ""))
+    empty = np.flatnonzero(
+        pc.is_null(first) if len(names) == 1 else pc.equal(pc.utf8_trim_whitespace(first), "")
+    )
     for column in part.columns[1:]:
         if len(empty):
             empty = empty[np.asarray(pc.equal(pc.utf8_trim_whitespace(column.take(empty)), ""))]
@@ -139,11 +151,21 @@ def _filler_rows(part: Any, names: list[str]) -> np.ndarray:
     repeats = [
         index
         for index in np.flatnonzero(alike)
-        if len(names) > 1 and all(folded(cells[index].as_py()) in ("", folded(name)) for cells, name in zip(part.columns, names, strict=True))
+        if len(names) > 1
+        and all(
+            folded(cells[index].as_py()) in ("", folded(name))
+            for cells, name in zip(part.columns, names, strict=True)
+        )
     ]
     return np.array([*empty, *repeats], int)
 
 
 def _uneven(line: int, cells: int, rows_before: int, layout: header.Layout) -> Problem:
-    fix = f"Put quotes around a cell that holds {layout.separator!r}." if cells > len(layout.names) else "Complete or remove it."
-    return Problem(f"It has {count(cells, 'cell')}, not {len(layout.names)}. {fix}", rows_before + 1, line=line)
+    fix = (
+        f"Put quotes around a cell that holds {layout.separator!r}."
+        if cells > len(layout.names)
+        else "Complete or remove it."
+    )
+    return Problem(
+        f"It has {count(cells, 'cell')}, not {len(layout.names)}. {fix}", rows_before + 1, line=line
+    )

@@ -27,19 +27,27 @@ def feed(key: str, spec: TensorSpec, work: Evaluation) -> Input:
     """A cell is one row of the batch if it fits as one; else it is the whole tensor."""
     if spec.layout != "dense":
         raise WorkbenchError(
-            f"It is a {spec.layout} tensor, which TensorFlow Serving cannot feed. Export a signature that takes "
+            f"It is a {spec.layout} tensor, which TensorFlow Serving cannot feed. "
+            "Export a signature that takes "
             "its parts as plain tensors, or serialised examples."
         )
     dtypes.to_numpy(spec.dtype)
     source = work.sources[key]
     if source.kind in PARTS:
-        work.notes.append(f"{key!r} takes the {source.kind} of the lists in {source.argument!r}, as part of a sparse or ragged tensor.")
-        found = work.cells(key, spec.dtype if source.kind == "values" else _item_dtype(source.argument, work), "marked")
+        work.notes.append(
+            f"{key!r} takes the {source.kind} of the lists in {source.argument!r}, as part of a sparse or "
+            "ragged tensor."
+        )
+        found = work.cells(
+            key, spec.dtype if source.kind == "values" else _item_dtype(source.argument, work), "marked"
+        )
         return Input(feeds.Part(found, source.kind, dtypes.to_numpy(spec.dtype)))
     shape, is_constant = spec.shape, source.kind == "const"
     limits.check_tensor(shape or (), dtypes.to_numpy(spec.dtype).itemsize, "An input")
     found = work.cells(key, spec.dtype, _split(key, spec, work), shape)
-    whole = shape == () or (is_constant if shape is None else _is_whole(found, shape, work.all_bracketed(key)))
+    whole = shape == () or (
+        is_constant if shape is None else _is_whole(found, shape, work.all_bracketed(key))
+    )
     rows = _rows(key, spec, found, shape if whole or shape is None else shape[1:], work)
     fed: feeds.Feed = feeds.Constant(rows) if is_constant else rows
     if not whole:
@@ -58,7 +66,11 @@ def _split(key: str, spec: TensorSpec, work: Evaluation) -> str:
         return "marked" if spec.dtype != "string" or work.all_bracketed(key) else ""
     if any(size != 1 for size in spec.shape[1:]):
         return "anywhere"
-    return "marked" if spec.shape and spec.shape[0] > 1 and (spec.dtype != "string" or work.all_bracketed(key)) else ""
+    return (
+        "marked"
+        if spec.shape and spec.shape[0] > 1 and (spec.dtype != "string" or work.all_bracketed(key))
+        else ""
+    )
 
 
 def _is_whole(found: Cells, shape: Shape, bracketed: bool) -> bool:
@@ -89,7 +101,9 @@ def _fitted(form: Form, wanted: Shape, pad: bool = False) -> Shape | None:
 
 def _rows(key: str, spec: TensorSpec, found: Cells, wanted: Shape | None, work: Evaluation) -> feeds.Feed:
     if wanted is None:
-        wanted = (-1,) * max(len(form.shape or ()) for form in found.forms if form != NOTHING or len(found.forms) == 1)
+        wanted = (-1,) * max(
+            len(form.shape or ()) for form in found.forms if form != NOTHING or len(found.forms) == 1
+        )
     pad = setting(work.mapping.pad, key) is not None and math.prod(wanted) > 1
     shapes = [_fitted(form, wanted, pad) for form in found.forms]
     wrong = np.array([shape is None for shape in shapes])[found.form_of]
@@ -111,5 +125,9 @@ def _misfit(form: Form, key: str, spec: TensorSpec, wanted: Shape) -> str:
         return "Its inner lists differ in length, so they form no tensor. Make them equally long."
     has = count(math.prod(form.shape), "value") if len(form.shape) < 2 else f"shape {shape_text(form.shape)}"
     takes = count(math.prod(wanted), "value") if -1 not in wanted else f"shape {shape_text(wanted)}"
-    fix = "Pad with --pad, cut with --max-length, or map several columns (a..c)." if math.prod(wanted) > 1 else "Correct the cell."
+    fix = (
+        "Pad with --pad, cut with --max-length, or map several columns (a..c)."
+        if math.prod(wanted) > 1
+        else "Correct the cell."
+    )
     return f"It has {has}, but {key!r} {shape_text(spec.shape)} takes {takes} in each row. {fix}"

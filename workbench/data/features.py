@@ -25,13 +25,21 @@ def entries(key: str, feature: Feature, work: Evaluation) -> Any:
     if feature.dtype == "string" and not split:
         present = found.values != b""
     if not feature.optional:
-        message = f"The cell is empty, but the graph requires {key!r}. Fill it in, or choose a value with --fill."
+        message = (
+            f"The cell is empty, but the graph requires {key!r}. Fill it in, or choose a value with --fill."
+        )
         work.reject(key, dict.fromkeys(np.flatnonzero(~present)[:MOST_FAULTS].tolist(), message))
     if size:
         wrong = found.counts % size != 0 if feature.feature_list else found.counts != size
         takes = f"{key!r} takes {size}{' in each step' * feature.feature_list}"
         rows = np.flatnonzero(wrong & present)[:MOST_FAULTS].tolist()
-        work.reject(key, {row: f"It has {count(found.counts[row], 'value')}, but {takes}. Correct the cell." for row in rows})
+        work.reject(
+            key,
+            {
+                row: f"It has {count(found.counts[row], 'value')}, but {takes}. Correct the cell."
+                for row in rows
+            },
+        )
     if feature.feature_list:
         messages = _steps(found, size)
     else:
@@ -43,7 +51,9 @@ def entries(key: str, feature: Feature, work: Evaluation) -> Any:
 def feed(spec: TensorSpec, columns: dict[str, Any], features: dict[str, Feature], rows: int) -> Input:
     context = [column for key, column in columns.items() if not features[key].feature_list]
     lists = [column for key, column in columns.items() if features[key].feature_list]
-    examples = example_columns.examples(context or [pa.repeat(pa.scalar(b"", pa.large_binary()), rows)], lists)
+    examples = example_columns.examples(
+        context or [pa.repeat(pa.scalar(b"", pa.large_binary()), rows)], lists
+    )
     shape = (-1,) if spec.shape is None else spec.shape
     rows_feed = feeds.Uniform(examples.reshape(rows, *[1] * (len(shape) - 1)))
     return Input(rows_feed, shape[0] if shape[0] > 0 else None) if shape else Input(feeds.Whole(rows_feed), 1)

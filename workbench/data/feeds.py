@@ -62,7 +62,9 @@ class Padded:
         longest = np.maximum(longest, self.least)
         if self.buckets and not self.least[0]:
             buckets = np.array([*self.buckets, 0])
-            longest[..., 0] = np.maximum(longest[..., 0], buckets[np.searchsorted(self.buckets, longest[..., 0])])
+            longest[..., 0] = np.maximum(
+                longest[..., 0], buckets[np.searchsorted(self.buckets, longest[..., 0])]
+            )
         return np.asarray(longest)
 
 
@@ -109,7 +111,9 @@ class Part:
             return np.array([size, counts.max()], self.dtype)
         if self.part == "splits":
             return np.concatenate([[0], np.cumsum(counts)]).astype(self.dtype)
-        return np.stack([np.repeat(np.arange(size), counts), runs(np.zeros_like(counts), counts)], 1).astype(self.dtype)
+        return np.stack([np.repeat(np.arange(size), counts), runs(np.zeros_like(counts), counts)], 1).astype(
+            self.dtype
+        )
 
     def varying(self, batches: np.ndarray) -> np.ndarray:
         return np.asarray(self.cells.counts[batches].sum(axis=1, keepdims=True))

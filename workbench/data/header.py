@@ -100,7 +100,9 @@ def _given(text: str, found: dict[str, list[_Record]], names: list[str]) -> Layo
         if len(_fitted(names, records[0].cells)) == len(records[0].cells):
             return _layout(text, separator, named(_fitted(names, records[0].cells)), 0)
     width = max(len(records[0].cells) for records in found.values())
-    raise WorkbenchError(f"--columns gives {len(names)} names, but the first line has {width} cells. Name each.")
+    raise WorkbenchError(
+        f"--columns gives {len(names)} names, but the first line has {width} cells. Name each."
+    )
 
 
 def _layout(text: str, separator: str, names: list[str], start: int) -> Layout:

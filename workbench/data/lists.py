@@ -51,7 +51,9 @@ def bracketed(cells: Any) -> np.ndarray:
     content, offsets = buffers(cells)
     if not len(content):
         return np.zeros(len(cells), bool)
-    return np.asarray((_SYMBOLS[content.take(offsets[:-1], mode="clip")] == ord("[")) & (np.diff(offsets) > 0))
+    return np.asarray(
+        (_SYMBOLS[content.take(offsets[:-1], mode="clip")] == ord("[")) & (np.diff(offsets) > 0)
+    )
 
 
 def split_numbers(cells: Any) -> Split:
@@ -75,10 +77,14 @@ def split_text(cells: Any, anywhere: bool) -> Split:
         if text[:1] + text[-1:] in ("[]", "()"):
             tokens = (_TEXT_TOKEN if "," in text or "|" in text else _WORD_TOKEN).findall(text)
             items += [_unquoted(quoted) if quoted else word for quoted, symbol, word in tokens if not symbol]
-            skeletons.append("".join(symbol or "x" for _, symbol, _ in tokens).replace("(", "[").replace(")", "]"))
+            skeletons.append(
+                "".join(symbol or "x" for _, symbol, _ in tokens).replace("(", "[").replace(")", "]")
+            )
             continue
         mark = "|" if "|" in text else "," if "," in text else None
-        words = [word.strip() for word in text.split(mark)] if anywhere or mark == "|" else [cell] * bool(cell)
+        words = (
+            [word.strip() for word in text.split(mark)] if anywhere or mark == "|" else [cell] * bool(cell)
+        )
         items += words
         skeletons.append("x" * len(words))
     return _split(pa.array(items, pa.large_string()), pa.array(skeletons, pa.large_string()))
@@ -87,7 +93,9 @@ def split_text(cells: Any, anywhere: bool) -> Split:
 def _unquoted(token: str) -> str:
     body = token.lstrip("bu")[1:-1]
     try:
-        value = body if "\\" not in body else json.loads(token) if token[0] == '"' else ast.literal_eval(token)
+        value = (
+            body if "\\" not in body else json.loads(token) if token[0] == '"' else ast.literal_eval(token)
+        )
         return str((value if isinstance(value, bytes) else value.encode()).decode())
     except (ValueError, SyntaxError):
         return body

@@ -85,16 +85,27 @@ def expected_names(signatures: list[Signature], mapping: Mapping) -> frozenset[s
 def sources_for(signature: Signature, table: Table, mapping: Mapping) -> dict[str, str]:
     """The source of every input and feature: the mapping's, else the one found by name, else empty."""
     targets = signature.targets
-    if signature.examples and mapping.sources.get(signature.examples.input) and signature.examples.input not in targets:
+    if (
+        signature.examples
+        and mapping.sources.get(signature.examples.input)
+        and signature.examples.input not in targets
+    ):
         targets = dict(signature.inputs)  # The table holds examples that are serialised already.
     others = {folded(name) for name in table.names if name in targets} - {
         folded(name) for name in table.names if name not in targets
     }
-    found = {key: key if key in table.names or (table.has(key) and folded(key) not in others) else "" for key in targets}
+    found = {
+        key: key if key in table.names or (table.has(key) and folded(key) not in others) else ""
+        for key in targets
+    }
     for key, spec in targets.items():
         if found[key] and isinstance(spec, TensorSpec):
             found |= _parts(key, signature.inputs, found, table) or _picture(key, spec, table)
-            twins = [other for other, twin in signature.inputs.items() if spec.tensor and twin.tensor == spec.tensor]
+            twins = [
+                other
+                for other, twin in signature.inputs.items()
+                if spec.tensor and twin.tensor == spec.tensor
+            ]
             found |= {other: found[key] for other in twins if not found.get(other, True)}
     return found | {key: source for key, source in mapping.sources.items() if key in targets}
 
@@ -111,7 +122,11 @@ def _parts(key: str, inputs: dict[str, TensorSpec], found: dict[str, str], table
     if specs[::2] == [("int64", (-1, 2)), ("int64", (2,))]:
         return {name: f"{part}:{key}" for name, part in zip(keys, PARTS, strict=False)}
     is_ragged = len(keys) > 1 and specs[0][1] == (-1,) and specs[1] in [("int64", (-1,)), ("int32", (-1,))]
-    return {key: f"values:{key}", keys[1]: f"splits:{key}"} if is_ragged and _first_cell(table, key)[:1] in "[(" else {}
+    return (
+        {key: f"values:{key}", keys[1]: f"splits:{key}"}
+        if is_ragged and _first_cell(table, key)[:1] in "[("
+        else {}
+    )
 
 
 def _picture(key: str, spec: TensorSpec, table: Table) -> dict[str, str]:

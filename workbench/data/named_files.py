@@ -46,7 +46,10 @@ def pixels(table: Table, column: Any, dtype: str, shape: Shape | None, scale: st
     if is_grey:
         height, width, channels = *sizes[1:], 1
     if dtype == "string" or (channels := 3 if channels == -1 else channels) not in _MODES:
-        raise WorkbenchError(f"image: needs numbers with a height, a width and 1, 3 or 4 channels, not {dtype} {shape_text(shape)}. For encoded bytes use file:.")
+        raise WorkbenchError(
+            f"image: needs numbers with a height, a width and 1, 3 or 4 channels, not {dtype} "
+            f"{shape_text(shape)}. For encoded bytes use file:."
+        )
     limits.check_tensor([height, width, channels], 8, "A picture")
     divisor, offset = _SCALES[scale if dtypes.is_float(dtype) else "0..255"]
 
@@ -76,16 +79,21 @@ def _decoded(path: Path, height: int, width: int, channels: int) -> np.ndarray:
                 raise Image.DecompressionBombError
             image = ImageOps.exif_transpose(opened).convert(_MODES[channels])
     except Image.DecompressionBombError as error:
-        raise WorkbenchError(f"{path.name} has over {limits.IMAGE_PIXELS:,} pixels. Make it smaller.") from error
+        raise WorkbenchError(
+            f"{path.name} has over {limits.IMAGE_PIXELS:,} pixels. Make it smaller."
+        ) from error
     except (OSError, ValueError, SyntaxError) as error:
         raise WorkbenchError(f"{path.name} is not a picture that can be read. Use PNG or JPEG.") from error
     size = (width if width > 0 else image.width, height if height > 0 else image.height)
     return np.asarray(image.resize(size, Image.Resampling.BILINEAR)).reshape(size[1], size[0], channels)
 
 
-def _each(table: Table, column: Any, load: Callable[[Path], Any], size: Callable[[Any], int]) -> tuple[list[Any], Faults]:
+def _each(
+    table: Table, column: Any, load: Callable[[Path], Any], size: Callable[[Any], int]
+) -> tuple[list[Any], Faults]:
     known: dict[str, Any] = {}
-    loaded, faults, total = [], {}, 0
+    faults: Faults = {}
+    loaded, total = [], 0
     for row, cell in enumerate(column.tolist()):
         name = str(cell).strip()
         try:
@@ -97,7 +105,9 @@ def _each(table: Table, column: Any, load: Callable[[Path], Any], size: Callable
         loaded.append(known.get(name))
         total += size(known[name]) if name in known else 0
         if total > limits.NAMED_FILES_BYTES:
-            raise WorkbenchError(f"Its files take over {limits.NAMED_FILES_BYTES // limits.MIB:,} MiB. Take fewer with --rows.")
+            raise WorkbenchError(
+                f"Its files take over {limits.NAMED_FILES_BYTES // limits.MIB:,} MiB. Take fewer with --rows."
+            )
     return loaded, faults
 
 
@@ -106,7 +116,10 @@ def _located(table: Table, name: str) -> Path:
     relative = Path(name.replace("\\", "/").replace("\0", ""))
     path = (folder / relative).resolve()
     if table.confined and not path.is_relative_to(folder):
-        raise WorkbenchError(f"{quoted(name)} is outside the folder of this table's files. Upload the file, or choose its folder.")
+        raise WorkbenchError(
+            f"{quoted(name)} is outside the folder of this table's files. "
+            "Upload the file, or choose its folder."
+        )
     if table.confined and not path.exists():  # A browser uploads files without their folders.
         path = (folder / relative.name).resolve()
     if not path.is_file() or (table.confined and not path.is_relative_to(folder)):

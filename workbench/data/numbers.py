@@ -79,7 +79,10 @@ def narrowed(numbers: np.ndarray, dtype: str) -> tuple[np.ndarray, np.ndarray]:
 def _out_of_range(dtype: str) -> str:
     if "int" not in dtype:
         return f"is too large for {dtype}."
-    return f"does not fit {dtype}, which allows whole numbers from {np.iinfo(dtype).min} to {np.iinfo(dtype).max}."
+    return (
+        f"does not fit {dtype}, which allows whole numbers from {np.iinfo(dtype).min} to "
+        f"{np.iinfo(dtype).max}."
+    )
 
 
 def _faults(cells: Any, wrong: np.ndarray, message: str) -> Faults:
@@ -109,14 +112,22 @@ def _plain(text: str, dtype: str, style: Notation) -> str:
         if mark != style.decimal and style.stated:
             return text.replace(mark, "")
         if mark != style.decimal and (mark == "," or style.decimal or "int" in dtype):
-            raise _Fault(f"is ambiguous: {mark!r} could mark decimals or thousands. Name the decimal mark with --decimal.")
+            raise _Fault(
+                f"is ambiguous: {mark!r} could mark decimals or thousands. "
+                "Name the decimal mark with --decimal."
+            )
     elif (grouped := _GROUPED.fullmatch(text)) and (grouped[3] or grouped[1] not in ", " or style.stated):
         return text.replace(grouped[1], "").replace(",", ".")
     elif "," in text and style.decimal == "." and _PLAIN.fullmatch(text.replace(",", ".")):
-        raise _Fault("has a comma. If that marks decimals, pass --decimal ','; a list needs an open dimension.")
+        raise _Fault(
+            "has a comma. If that marks decimals, pass --decimal ','; a list needs an open dimension."
+        )
     if not _PLAIN.fullmatch(plain := text.replace(",", ".")):
         kind = "a whole number" if "int" in dtype else "a number"
-        raise _Fault(f"is not {kind}, which {dtype} needs. Write one plain number, with no unit or thousands separator.")
+        raise _Fault(
+            f"is not {kind}, which {dtype} needs. Write one plain number, with no unit or thousands "
+            "separator."
+        )
     return plain
 
 

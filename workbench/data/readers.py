@@ -53,7 +53,9 @@ def _from_file(path: Path, reading: Reading) -> Table:
     try:
         return _from_columns((_npz if suffix == ".npz" else _parquet)(path, reading.rows), reading.rows)
     except (pa.ArrowException, zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
-        raise WorkbenchError(f"{path.name} is not a readable {suffix} file ({error}). Export it again.") from error
+        raise WorkbenchError(
+            f"{path.name} is not a readable {suffix} file ({error}). Export it again."
+        ) from error
 
 
 def _from_text(path: Path, reading: Reading) -> Table:
@@ -93,14 +95,18 @@ def _npz(path: Path, rows: int | None) -> dict[str, Any]:
         for name in packed.namelist():
             with packed.open(name) as file:
                 is_old = np.lib.format.read_magic(file) == (1, 0)
-                read_header = np.lib.format.read_array_header_1_0 if is_old else np.lib.format.read_array_header_2_0
+                read_header = (
+                    np.lib.format.read_array_header_1_0 if is_old else np.lib.format.read_array_header_2_0
+                )
                 shape, by_column, dtype = read_header(file)
                 if dtype.hasobject:
                     raise WorkbenchError(f"{name} in {path.name} holds pickled objects. Save plain arrays.")
                 if shape and rows and not by_column:
                     shape = (min(shape[0], rows), *shape[1:])
                 if (size := int(np.prod(shape, dtype=object)) * dtype.itemsize) > limits.NAMED_FILES_BYTES:
-                    raise WorkbenchError(f"{name} in {path.name} takes {size // limits.MIB:,} MiB. Take fewer with --rows.")
+                    raise WorkbenchError(
+                        f"{name} in {path.name} takes {size // limits.MIB:,} MiB. Take fewer with --rows."
+                    )
                 array = np.frombuffer(file.read(size), dtype).reshape(shape, order="F" if by_column else "C")
                 arrays[name.removesuffix(".npy")] = array[:rows] if shape else array
     return arrays
@@ -114,7 +120,9 @@ def _columns_of(data: Any) -> dict[str, Any]:
     elif hasattr(data, "items"):
         pairs = [(str(name), column) for name, column in data.items()]
     else:
-        raise WorkbenchError(f"A {type(data).__name__} is not a table. Give a path, a DataFrame or a dict of arrays.")
+        raise WorkbenchError(
+            f"A {type(data).__name__} is not a table. Give a path, a DataFrame or a dict of arrays."
+        )
     if len(dict(pairs)) < len(pairs):
         raise WorkbenchError("Two columns have the same name. Rename one.")
     return dict(pairs)
@@ -127,12 +135,16 @@ def _from_columns(columns: dict[str, Any], rows: int | None) -> Table:
         sizes = ", ".join(f"{name} has {len(column)}" for name, column in lists.items())
         raise WorkbenchError(f"The columns differ in rows: {sizes}. Give each one item for every row.")
     length = max(lengths, default=1 if columns else 0)
-    arrays = [_column(name, lists[name] if name in lists else [value] * length) for name, value in columns.items()]
+    arrays = [
+        _column(name, lists[name] if name in lists else [value] * length) for name, value in columns.items()
+    ]
     return Table(list(columns), arrays, length)
 
 
 def _is_list(column: Any) -> bool:
-    return hasattr(column, "__len__") and not isinstance(column, str | bytes) and getattr(column, "ndim", 1) > 0
+    return (
+        hasattr(column, "__len__") and not isinstance(column, str | bytes) and getattr(column, "ndim", 1) > 0
+    )
 
 
 def _column(name: str, values: Any) -> Any:
@@ -149,4 +161,6 @@ def _column(name: str, values: Any) -> Any:
     try:
         return pa.array([records.cell_text(cell) for cell in cells], pa.large_string())
     except (UnicodeError, RecursionError) as error:
-        raise WorkbenchError(f"The column {name!r} holds lists that are not text or numbers. Drop it.") from error
+        raise WorkbenchError(
+            f"The column {name!r} holds lists that are not text or numbers. Drop it."
+        ) from error

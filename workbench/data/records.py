@@ -36,9 +36,15 @@ def read(lines: Iterable[str], reading: Reading) -> Table:
         if isinstance(record, list) and not names:
             names, first_line = numbered(len(record)), tuple(record)
         if record is None:
-            problems.append(Problem("It is not one whole JSON object or Python list. Mend or remove it.", row + 1, line=number))
+            problems.append(
+                Problem(
+                    "It is not one whole JSON object or Python list. Mend or remove it.", row + 1, line=number
+                )
+            )
         elif isinstance(record, list) and len(record) != len(names):
-            fault = f"It has {count(len(record), 'value')}, but there are {len(names)} columns. Check --columns."
+            fault = (
+                f"It has {count(len(record), 'value')}, but there are {len(names)} columns. Check --columns."
+            )
             problems.append(Problem(fault, row + 1, line=number))
         else:
             for name, cell in record.items() if isinstance(record, dict) else zip(names, record, strict=True):
@@ -51,7 +57,9 @@ def read(lines: Iterable[str], reading: Reading) -> Table:
         raise DataError(problems)
     if len(set(names)) < len(names):
         raise WorkbenchError("--columns names a column twice. Give each its own name.")
-    arrays = [pa.array(cells + [""] * (len(numbers) - len(cells)), pa.large_string()) for cells in columns.values()]
+    arrays = [
+        pa.array(cells + [""] * (len(numbers) - len(cells)), pa.large_string()) for cells in columns.values()
+    ]
     return Table(list(columns), arrays, len(numbers), lines=np.array(numbers), first_line=first_line)
 
 

@@ -41,7 +41,8 @@ class Batches:
             if item.batch_size not in (None, self.size):
                 raise WorkbenchError(
                     f"{key!r} has no open batch dimension, so a request holds exactly "
-                    f"{count(item.batch_size or 1, 'row')}, not {self.size}. Use that batch size, or a const: source."
+                    f"{count(item.batch_size or 1, 'row')}, not {self.size}. "
+                    "Use that batch size, or a const: source."
                 )
         first = self._built(slice(0, 1), (0,))
         limits.check_tensor([self.size], sum(array.nbytes for array in first.inputs.values()), "A batch")
@@ -67,11 +68,14 @@ class Batches:
         """Found from the rows' sizes, so only one request of each kind is built."""
         whole = self.length if self.full else min(self.length, self.table.rows // self.size)
         batches = np.arange(whole * self.size).reshape(whole, self.size) % self.table.rows
-        sizes = [item.feed.varying(batches) for item in self.table.inputs.values()] if whole else []
-        sizes = np.hstack([np.zeros((whole, 1), int), *(part for part in sizes if part is not None)])
+        parts = [item.feed.varying(batches) for item in self.table.inputs.values()] if whole else []
+        sizes = np.hstack([np.zeros((whole, 1), int), *(part for part in parts if part is not None)])
         lines = np.ascontiguousarray(sizes).view(f"V{sizes.itemsize * sizes.shape[1]}").ravel()
         _, firsts, counts = np.unique(lines, return_index=True, return_counts=True)
-        found = [*zip(firsts.tolist(), counts.tolist(), strict=True), *((index, 1) for index in range(whole, self.length))]
+        found = [
+            *zip(firsts.tolist(), counts.tolist(), strict=True),
+            *((index, 1) for index in range(whole, self.length)),
+        ]
         return [Group(self[first].kind, size, first) for first, size in sorted(found)]
 
 
@@ -89,7 +93,9 @@ class Requests(Sequence[Request]):
             return requests
         items = [requests] if isinstance(requests, Request) else list(requests)
         if not items or not all(isinstance(item, Request) for item in items):
-            raise WorkbenchError("This needs one or more requests. Make them with build_requests(model, data).")
+            raise WorkbenchError(
+                "This needs one or more requests. Make them with build_requests(model, data)."
+            )
         return cls([items])
 
     def __len__(self) -> int:
@@ -114,7 +120,11 @@ class Requests(Sequence[Request]):
         """Each kind of request, in the order in which they first come."""
         merged: dict[Kind, Group] = {}
         for start, part in zip(self._starts, self._parts, strict=False):
-            found = part.groups() if isinstance(part, Batches) else [Group(item.kind, 1, at) for at, item in enumerate(part)]
+            found = (
+                part.groups()
+                if isinstance(part, Batches)
+                else [Group(item.kind, 1, at) for at, item in enumerate(part)]
+            )
             for kind, size, first in found:
                 known = merged.get(kind, Group(kind, 0, start + first))
                 merged[kind] = known._replace(size=known.size + size)
@@ -123,14 +133,21 @@ class Requests(Sequence[Request]):
     def by_size(self) -> dict[int, "Requests"]:
         parts: dict[int, list[Batches | Sequence[Request]]] = {}
         for part in self._parts:
-            for size, piece in [(part.size, part)] if isinstance(part, Batches) else [(item.batch_size, [item]) for item in part]:
+            for size, piece in (
+                [(part.size, part)]
+                if isinstance(part, Batches)
+                else [(item.batch_size, [item]) for item in part]
+            ):
                 parts.setdefault(size, []).append(piece)
         return {size: Requests(pieces) for size, pieces in parts.items()}
 
     @property
     def summary(self) -> str:
         sizes = sorted({group.kind.batch_size for group in self.groups})
-        return f"{count(len(self), 'request')} of batch size {listing(sizes)}, in {count(len(self.groups), 'shape')}."
+        return (
+            f"{count(len(self), 'request')} of batch size {listing(sizes)}, in "
+            f"{count(len(self.groups), 'shape')}."
+        )
 
     def rows(self) -> list[dict[str, Any]]:
         return [{**group.kind.to_row(), "requests": group.size} for group in self.groups]

@@ -35,7 +35,9 @@ class Evaluation:
         self.cut: list[str] = []
         self.style = numbers.notation(table.separator, self._number_columns(), decimal)
         if self.style.decimal == "," and not decimal:
-            self.notes.append("Commas in numbers are read as decimal marks. If they are not, pass --decimal '.'.")
+            self.notes.append(
+                "Commas in numbers are read as decimal marks. If they are not, pass --decimal '.'."
+            )
 
     def cells(self, key: str, dtype: str, split: str, shape: Shape | None = None) -> Cells:
         """What the source of `key` gives: one row for a constant, else one for each row of the table."""
@@ -56,7 +58,9 @@ class Evaluation:
             return self._checked(named_files.pixels(self.table, column, dtype, shape, scale), key)
         if source.kind in named_files.ENCODINGS:
             if dtype != "string":
-                raise WorkbenchError(f"{source.kind}: gives bytes, but this takes {dtype}. For pixels use image:.")
+                raise WorkbenchError(
+                    f"{source.kind}: gives bytes, but this takes {dtype}. For pixels use image:."
+                )
             return self._checked(named_files.contents(self.table, column, source.kind), key)
         fill = None if (value := setting(self.mapping.fill, key)) is None else str(value)
         if key not in self.mapping.fill and (dtype == "string" or split == "anywhere"):
@@ -74,7 +78,9 @@ class Evaluation:
         if source.kind == "const":
             return source.argument.lstrip().startswith(("[", "("))
         columns = [self.table.columns[index] for index in source.columns(self.table)]
-        return len(columns) == 1 and (isinstance(columns[0], np.ndarray) or bool(lists.bracketed(columns[0]).all()))
+        return len(columns) == 1 and (
+            isinstance(columns[0], np.ndarray) or bool(lists.bracketed(columns[0]).all())
+        )
 
     def padding(self, key: str, dtype: str) -> Any:
         value = setting(self.mapping.pad, key)
@@ -93,7 +99,9 @@ class Evaluation:
                 self.problems.append(Problem(f"The constant for {key!r}: {fault}"))
             else:
                 line = None if self.table.lines is None else int(self.table.lines[row])
-                self.problems.append(Problem(fault, row + 1, column or (source and source.argument) or key, line))
+                self.problems.append(
+                    Problem(fault, row + 1, column or (source and source.argument) or key, line)
+                )
         if faults:
             raise Rejected
 
@@ -105,7 +113,9 @@ class Evaluation:
         return cells.read(pa.array([text], pa.large_string()), dtype, numbers.Notation(), split)
 
     def _counted(self, counts: np.ndarray, dtype: str, key: str) -> Cells:
-        return self._checked(cells.read(pa.array(counts).cast(pa.large_string()), dtype, numbers.Notation()), key)
+        return self._checked(
+            cells.read(pa.array(counts).cast(pa.large_string()), dtype, numbers.Notation()), key
+        )
 
     def _lengths(self, index: int, key: str) -> np.ndarray:
         """The length of each list, after it is cut for the input that it feeds."""
@@ -115,11 +125,23 @@ class Evaluation:
         else:
             has_words = numbers.holds(column, r"[^-+\d\s.,;|eE()\[\]]")
             split = lists.split_text(column, True) if has_words else lists.split_numbers(column)
-            forms = [split.forms[place] for place in split.form_of] if any(form.fault for form in split.forms) else []
+            forms = (
+                [split.forms[place] for place in split.form_of]
+                if any(form.fault for form in split.forms)
+                else []
+            )
             self.reject(key, {row: f"The cell {form.fault}" for row, form in enumerate(forms) if form.fault})
-            lengths = np.array([form.shape[0] if form.shape else len(form.steps) or 1 for form in split.forms])[split.form_of]
-        fed = [other for other, source in self.sources.items() if source.kind == "columns" and self._names(source, index)]
-        limit = min(filter(None, [setting(self.mapping.max_length, other) for other in [key, *fed]]), default=None)
+            lengths = np.array(
+                [form.shape[0] if form.shape else len(form.steps) or 1 for form in split.forms]
+            )[split.form_of]
+        fed = [
+            other
+            for other, source in self.sources.items()
+            if source.kind == "columns" and self._names(source, index)
+        ]
+        limit = min(
+            filter(None, [setting(self.mapping.max_length, other) for other in [key, *fed]]), default=None
+        )
         return lengths if limit is None else np.minimum(lengths, limit)
 
     def _names(self, source: Source, index: int) -> bool:
@@ -143,7 +165,11 @@ class Evaluation:
             spec = self.specs[key]
             is_list = isinstance(spec, TensorSpec) and any(size != 1 for size in (spec.shape or ())[1:])
             try:
-                indices = source.columns(self.table) if source.kind == "columns" and dtypes.is_float(spec.dtype) else []
+                indices = (
+                    source.columns(self.table)
+                    if source.kind == "columns" and dtypes.is_float(spec.dtype)
+                    else []
+                )
             except WorkbenchError:
                 continue  # It is reported when the source is evaluated.
             for index in indices if len(indices) > 1 or not is_list else []:
@@ -154,5 +180,8 @@ class Evaluation:
 def blank_faults(blank: np.ndarray, dtype: str) -> Faults:
     rows = np.flatnonzero(blank)
     others = f" ({count(len(rows), 'row')} in all)" if len(rows) > MOST_FAULTS else ""
-    message = f"The cell is empty{others}, but a {dtype} value is needed. Fill it in, or choose a value with --fill."
+    message = (
+        f"The cell is empty{others}, but a {dtype} value is needed. "
+        "Fill it in, or choose a value with --fill."
+    )
     return dict.fromkeys(rows[:MOST_FAULTS].tolist(), message)

@@ -24,13 +24,25 @@ from workbench.models.model import Model
 from workbench.progress import progress_bar
 
 R = TypeVar("R", bound=Run)
-_RECORDS: dict[str, Callable[[Any], Any]] = {"calls": Call._make, "blocks": Block._make, "events": Event._make, "notes": str}
+_RECORDS: dict[str, Callable[[Any], Any]] = {
+    "calls": Call._make,
+    "blocks": Block._make,
+    "events": Event._make,
+    "notes": str,
+}
 
 
 class Experiment(Generic[R]):
     """Runs in the background from the moment it is made. Its run is saved when it ends."""
 
-    def __init__(self, kind: Any, work: Callable[[Bench], None], model: Model, settings: dict[str, Any], notes: list[str]) -> None:
+    def __init__(
+        self,
+        kind: Any,
+        work: Callable[[Bench], None],
+        model: Model,
+        settings: dict[str, Any],
+        notes: list[str],
+    ) -> None:
         about = {"name": model.name, "version": model.version, "fingerprint": model.fingerprint}
         started = datetime.now().astimezone().isoformat(timespec="seconds")
         self._measured = Measured(kind, started, about, settings, _machine(), notes=notes)
@@ -65,7 +77,9 @@ class Experiment(Generic[R]):
             raise
         assert self.result
         if error := self.result.measured.error:
-            raise WorkbenchError(error + (f" What was measured is saved in {self.result.path}." if self.result.path else ""))
+            raise WorkbenchError(
+                error + (f" What was measured is saved in {self.result.path}." if self.result.path else "")
+            )
         return self.result
 
     def _start(self, work: Callable[[Bench], None]) -> tuple[Any]:
@@ -89,7 +103,9 @@ class Experiment(Generic[R]):
             if code := self._child.wait():
                 log.seek(0)
                 last = log.read().decode(errors="replace").strip().rpartition("\n")[2]
-                measured.error = f"The measuring process died (exit {code}). {last} `workbench clean` shows what it left."
+                measured.error = (
+                    f"The measuring process died (exit {code}). {last} `workbench clean` shows what it left."
+                )
         with suppress(OSError):
             self._child.stdin.close()
         run = self.so_far()
@@ -103,4 +119,8 @@ class Experiment(Generic[R]):
 
 
 def _machine() -> dict[str, Any]:
-    return {"system": f"{platform.system()} {platform.machine()}", "cores": os.cpu_count(), "python": platform.python_version()}
+    return {
+        "system": f"{platform.system()} {platform.machine()}",
+        "cores": os.cpu_count(),
+        "python": platform.python_version(),
+    }

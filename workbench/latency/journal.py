@@ -55,7 +55,9 @@ def changing(change: Change) -> Iterator[None]:
             _undo(change)
             path.unlink()
         except WorkbenchError as error:
-            raise WorkbenchError(f"{error} This is left behind: {change}. Remove it with `workbench clean`.") from error
+            raise WorkbenchError(
+                f"{error} This is left behind: {change}. Remove it with `workbench clean`."
+            ) from error
         finally:
             lock.release()
             path.with_suffix(".lock").unlink(missing_ok=True)

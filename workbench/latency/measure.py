@@ -23,7 +23,7 @@ def cold_vs_warm(
     server: AnyServer = None,
     reload: Reload | None = None,
 ) -> ColdWarm:
-    """Reloads the model `reloads` times without its warmup and as often with it, and times the calls after each."""
+    """Reloads the model without and with its warmup, `reloads` times each, and times the calls that follow."""
     return start.cold_vs_warm(model, requests, reloads, calls, server, reload or Reload()).wait()
 
 
@@ -38,7 +38,7 @@ def swap(
     reload: Reload | None = None,
     watch: tuple[Model, Sequence[Request]] | None = None,
 ) -> Swap:
-    """Sends `rate` calls a second while one version gives way to the next. `watch` sends them to another model."""
+    """Sends `rate` calls a second while one version gives way to the next; with `watch`, to another model."""
     return start.swap(model, requests, rate, seconds, deadline_ms, server, reload or Reload(), watch).wait()
 
 
@@ -54,7 +54,9 @@ def sweep(
     return start.sweep(_side(model), requests, concurrency, seconds, unmeasured).wait()
 
 
-def compare(a: Model | Side, b: Model | Side, requests: Sequence[Request], *, blocks: int = 10, calls: int = 50) -> Comparison:
+def compare(
+    a: Model | Side, b: Model | Side, requests: Sequence[Request], *, blocks: int = 10, calls: int = 50
+) -> Comparison:
     """Times two models, versions or servers in alternating blocks, and compares their outputs."""
     return start.compare([_side(a), _side(b)], requests, blocks, calls).wait()
 

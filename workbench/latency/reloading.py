@@ -30,7 +30,9 @@ def cold_vs_warm(setup: Setup, requests: list[Request], reloads: int, calls: int
         _load_and_try(rollout, requests[:1])
         order = [(block, arm) for block in range(reloads) for arm in rollout.arms]
         for done, (block, arm) in enumerate(order, 1):
-            bench.progress(done / (len(order) + 1), f"Reload {block + 1} of {reloads}, {arm.replace('_', ' ')}")
+            bench.progress(
+                done / (len(order) + 1), f"Reload {block + 1} of {reloads}, {arm.replace('_', ' ')}"
+            )
             rollout.prepare(arm)
             target, load_ms, evidence = rollout.load(arm)
             # Each pair of reloads starts on another request, and both arms get the same ones.
@@ -41,13 +43,23 @@ def cold_vs_warm(setup: Setup, requests: list[Request], reloads: int, calls: int
             origin = time.perf_counter()
             for number in range(calls):
                 bench.pause()
-                bench.report("calls", call := bench.call(arm, block, prepared[number % len(prepared)], origin))
+                bench.report(
+                    "calls", call := bench.call(arm, block, prepared[number % len(prepared)], origin)
+                )
                 if call.error:
                     rollout.server.link.open()  # A server that is gone ends the run.
         bench.progress(1, "Tidying up")
 
 
-def swap(setup: Setup, requests: list[Request], watched: str | None, rate: float, seconds: float, deadline_ms: float, bench: Bench) -> None:
+def swap(
+    setup: Setup,
+    requests: list[Request],
+    watched: str | None,
+    rate: float,
+    seconds: float,
+    deadline_ms: float,
+    bench: Bench,
+) -> None:
     with ExitStack() as stack:
         rollout = ROLLOUTS[setup.reload](setup, bench, stack)
         for index, arm in enumerate(rollout.arms):
@@ -68,7 +80,9 @@ def swap(setup: Setup, requests: list[Request], watched: str | None, rate: float
                 else:
                     clock.wait(seconds * _SWAP_AT)
                     loaded = rollout.load(arm)
-                    bench.report("blocks", Block(arm, 0, {"load_ms": loaded.load_ms, "evidence": loaded.evidence}))
+                    bench.report(
+                        "blocks", Block(arm, 0, {"load_ms": loaded.load_ms, "evidence": loaded.evidence})
+                    )
                     clock.wait(max(seconds, clock.now + _TAIL_SECONDS))
             rollout.on_event = lambda what, version: None
             if setup.reload != "watch":
@@ -79,8 +93,16 @@ def swap(setup: Setup, requests: list[Request], watched: str | None, rate: float
 class _Clock:
     """The time within one arm of a swap."""
 
-    def __init__(self, bench: Bench, origin: float, seconds: float, index: int, arms: tuple[str, ...]) -> None:
-        self._bench, self._origin, self._seconds, self._index, self._arms = bench, origin, seconds, index, arms
+    def __init__(
+        self, bench: Bench, origin: float, seconds: float, index: int, arms: tuple[str, ...]
+    ) -> None:
+        self._bench, self._origin, self._seconds, self._index, self._arms = (
+            bench,
+            origin,
+            seconds,
+            index,
+            arms,
+        )
 
     @property
     def now(self) -> float:
@@ -112,7 +134,10 @@ def _quietly(look: Callable[[], Any]) -> Callable[[], None]:
 
 def _prepared(rollout: Rollout, target: Target, requests: list[Request]) -> list[Prepared]:
     signatures = rollout.setup.model.signatures if target.name == rollout.name else {}
-    return [rollout.server.prepare(target._replace(signature=signatures.get(item.signature)), item) for item in requests]
+    return [
+        rollout.server.prepare(target._replace(signature=signatures.get(item.signature)), item)
+        for item in requests
+    ]
 
 
 def _load_and_try(rollout: Rollout, requests: list[Request]) -> None:
@@ -124,7 +149,9 @@ def _load_and_try(rollout: Rollout, requests: list[Request]) -> None:
 
 
 @contextmanager
-def _traffic(bench: Bench, series: str, prepared: list[Prepared], rate: float, timeout: float) -> Iterator[float]:
+def _traffic(
+    bench: Bench, series: str, prepared: list[Prepared], rate: float, timeout: float
+) -> Iterator[float]:
     """Sends on a fixed schedule, whatever the server does. Yields the time of the first call."""
     senders = min(max(int(rate), 8), limits.CONCURRENCY)
     origin, numbers, stopped = time.perf_counter() + 0.1 + senders / 2000, count(), threading.Event()
@@ -137,7 +164,12 @@ def _traffic(bench: Bench, series: str, prepared: list[Prepared], rate: float, t
                 return
             left = max(timeout - (time.perf_counter() - due), 0.001)
             call = bench.call(series, 0, prepared[number % len(prepared)], origin, due, left)
-            bench.report("calls", call._replace(error=f"No answer within {timeout:g} s.") if call.error and call.ms >= timeout * 1000 else call)
+            bench.report(
+                "calls",
+                call._replace(error=f"No answer within {timeout:g} s.")
+                if call.error and call.ms >= timeout * 1000
+                else call,
+            )
 
     threads = [threading.Thread(target=send) for _ in range(senders)]
     for thread in threads:

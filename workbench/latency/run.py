@@ -54,18 +54,37 @@ class Run:
 
     @property
     def summary(self) -> str:
-        return "Partial run. " * self.partial + (self._headline() if self.measured.calls else "Nothing was measured.")
+        return "Partial run. " * self.partial + (
+            self._headline() if self.measured.calls else "Nothing was measured."
+        )
 
     @property
     def notes(self) -> list[str]:
         measured = self.measured
-        connect = "" if measured.connect_ms is None else f" Connecting took {measured.connect_ms:.1f} ms, which is in no figure."
+        connect = (
+            ""
+            if measured.connect_ms is None
+            else f" Connecting took {measured.connect_ms:.1f} ms, which is in no figure."
+        )
         remarks = self._remarks() if measured.calls else []
-        return [*filter(None, [measured.error]), *remarks, *measured.notes, f"Measured on {measured.server}.{connect}"]
+        return [
+            *filter(None, [measured.error]),
+            *remarks,
+            *measured.notes,
+            f"Measured on {measured.server}.{connect}",
+        ]
 
     def to_json(self) -> dict[str, Any]:
-        about = {key: value for key, value in vars(self.measured).items() if key not in ("calls", "blocks", "events")}
-        return about | {"summary": self.summary, "notes": self.notes, "saved": self.path and str(self.path)} | self._figures()
+        about = {
+            key: value
+            for key, value in vars(self.measured).items()
+            if key not in ("calls", "blocks", "events")
+        }
+        return (
+            about
+            | {"summary": self.summary, "notes": self.notes, "saved": self.path and str(self.path)}
+            | self._figures()
+        )
 
     def document(self) -> str:
         """The stored form, which `open_run` reads."""
@@ -78,13 +97,21 @@ class Run:
             return json.dumps(self.to_json())
         if format != "html":
             raise WorkbenchError(f"A run exports as .csv, .json or .html, not as {format!r}.")
-        about = {"started": self.measured.started} | self.measured.model | self.measured.settings | self.measured.machine
+        about = (
+            {"started": self.measured.started}
+            | self.measured.model
+            | self.measured.settings
+            | self.measured.machine
+        )
         return (
-            f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{self.title}</title><style>{_STYLE}</style>'
+            '<!doctype html><html lang="en"><meta '
+            f'charset="utf-8"><title>{self.title}</title><style>{_STYLE}</style>'
             f"<h1>{self.title}</h1><p><b>{html_text(self.summary)}</b></p>"
             + self.figure().to_html(full_html=False, include_plotlyjs=True, config={"displaylogo": False})
             + html_table(self.rows(), notes=self.notes)
-            + html_table([{"setting": key, "value": value} for key, value in about.items()], "How it was measured")
+            + html_table(
+                [{"setting": key, "value": value} for key, value in about.items()], "How it was measured"
+            )
         )
 
     def export(self, path: PathLike, force: bool = False) -> None:

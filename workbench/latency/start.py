@@ -50,12 +50,21 @@ def consequences(model: Model, server: Server | Settings | str | None, reload: R
     return rollouts.ROLLOUTS[setup.reload].consequences(setup)
 
 
-def cold_vs_warm(model: Model, requests: Sequence[Request], reloads: int, calls: int, server: Any, reload: Reload) -> Experiment[ColdWarm]:
+def cold_vs_warm(
+    model: Model, requests: Sequence[Request], reloads: int, calls: int, server: Any, reload: Reload
+) -> Experiment[ColdWarm]:
     limits.check_range("--reloads", reloads, 1, limits.EXPERIMENT_RELOADS)
     limits.check_range("--calls", calls, 1, limits.EXPERIMENT_CALLS // (2 * reloads))
     setup, chosen, notes = _prepared(model, Requests.of(requests), server, reload, swap=False)
-    settings = {"reloads": reloads, "calls": calls, "batch_size": chosen[0].batch_size, "reload": setup.reload}
-    return Experiment("cold_vs_warm", partial(reloading.cold_vs_warm, setup, chosen, reloads, calls), model, settings, notes)
+    settings = {
+        "reloads": reloads,
+        "calls": calls,
+        "batch_size": chosen[0].batch_size,
+        "reload": setup.reload,
+    }
+    return Experiment(
+        "cold_vs_warm", partial(reloading.cold_vs_warm, setup, chosen, reloads, calls), model, settings, notes
+    )
 
 
 def swap(
@@ -80,11 +89,25 @@ def swap(
             setup.beside = other = _portable(replace(other, name=f"{other.name}-watched"))
         watched = other.name
         notes.append(f"The traffic went to {watch[0].name}, while {setup.name} was swapped.")
-    settings = {"rate": rate, "seconds": seconds, "deadline_ms": deadline_ms, "batch_size": chosen[0].batch_size, "reload": setup.reload}
-    return Experiment("swap", partial(reloading.swap, setup, chosen, watched, rate, seconds, deadline_ms), model, settings, notes)
+    settings = {
+        "rate": rate,
+        "seconds": seconds,
+        "deadline_ms": deadline_ms,
+        "batch_size": chosen[0].batch_size,
+        "reload": setup.reload,
+    }
+    return Experiment(
+        "swap",
+        partial(reloading.swap, setup, chosen, watched, rate, seconds, deadline_ms),
+        model,
+        settings,
+        notes,
+    )
 
 
-def sweep(side: Side, requests: Sequence[Request], concurrency: Sequence[int], seconds: float, unmeasured: int) -> Experiment[Sweep]:
+def sweep(
+    side: Side, requests: Sequence[Request], concurrency: Sequence[int], seconds: float, unmeasured: int
+) -> Experiment[Sweep]:
     traffic, place = Requests.of(requests), _place(side)
     by_size = {size: _some(found) for size, found in sorted(traffic.by_size().items())}
     for callers in concurrency or [0]:
@@ -92,26 +115,67 @@ def sweep(side: Side, requests: Sequence[Request], concurrency: Sequence[int], s
     points = len(by_size) * len(set(concurrency))
     limits.check_range("--seconds", seconds, 0.01, limits.EXPERIMENT_SECONDS // points)
     limits.check_range("--unmeasured", unmeasured, 0, limits.EXPERIMENT_CALLS // points)
-    work = partial(steady.sweep, place, by_size, sorted(set(concurrency)), seconds, unmeasured, limits.EXPERIMENT_CALLS // points)
-    settings = {"batch_sizes": list(by_size), "concurrency": list(concurrency), "seconds": seconds, "unmeasured": unmeasured}
+    work = partial(
+        steady.sweep,
+        place,
+        by_size,
+        sorted(set(concurrency)),
+        seconds,
+        unmeasured,
+        limits.EXPERIMENT_CALLS // points,
+    )
+    settings = {
+        "batch_sizes": list(by_size),
+        "concurrency": list(concurrency),
+        "seconds": seconds,
+        "unmeasured": unmeasured,
+    }
     shares = place.settings is None or place.settings.address.host in ("127.0.0.1", "localhost", "::1")
-    return Experiment("sweep", work, place.model, settings, ["The client and the server share this machine's cores."] * shares)
+    return Experiment(
+        "sweep",
+        work,
+        place.model,
+        settings,
+        ["The client and the server share this machine's cores."] * shares,
+    )
 
 
-def compare(sides: Sequence[Side], requests: Sequence[Request], blocks: int, calls: int) -> Experiment[Comparison]:
+def compare(
+    sides: Sequence[Side], requests: Sequence[Request], blocks: int, calls: int
+) -> Experiment[Comparison]:
     limits.check_range("--blocks", blocks, 2, limits.EXPERIMENT_RELOADS)
     limits.check_range("--calls", calls, 1, limits.EXPERIMENT_CALLS // (2 * blocks))
     places, chosen = [_place(side) for side in sides], _some(Requests.of(requests))[:calls]
     names = [
-        " ".join(map(str, filter(None, [place.model.name, place.version or place.label or (not place.settings and place.model.version), place.settings and f"at {place.settings.url}"])))
+        " ".join(
+            map(
+                str,
+                filter(
+                    None,
+                    [
+                        place.model.name,
+                        place.version or place.label or (not place.settings and place.model.version),
+                        place.settings and f"at {place.settings.url}",
+                    ],
+                ),
+            )
+        )
         for place in places
     ]
     settings = {"sides": names, "blocks": blocks, "calls": calls, "batch_size": chosen[0].batch_size}
-    return Experiment("compare", partial(steady.compare, places, chosen, blocks, calls), places[0].model, settings, [])
+    return Experiment(
+        "compare", partial(steady.compare, places, chosen, blocks, calls), places[0].model, settings, []
+    )
 
 
 def _settings(server: Server | Settings | str | None) -> Settings | None:
-    return server.settings if isinstance(server, Server) else None if server is None else detected(resolved(server))
+    return (
+        server.settings
+        if isinstance(server, Server)
+        else None
+        if server is None
+        else detected(resolved(server))
+    )
 
 
 def _portable(model: Model) -> Model:
@@ -136,13 +200,17 @@ def _setup(model: Model, server: Any, reload: Reload, swap: bool) -> Setup:
     folder = typed(reload.folder) if reload.folder else None
     if way == "folder" and not folder:
         if model.version is None or model.archive:
-            raise WorkbenchError("Name the folder in which the server looks for this model's versions, with --folder.")
+            raise WorkbenchError(
+                "Name the folder in which the server looks for this model's versions, with --folder."
+            )
         folder = model.folder.parent
     config = read_text(typed(reload.config)) if reload.config else ""
     return Setup(model, reload.name or model.name, way, settings, folder, config, reload.metrics_url)
 
 
-def _prepared(model: Model, traffic: Requests, server: Any, reload: Reload, swap: bool) -> tuple[Setup, list[Request], list[str]]:
+def _prepared(
+    model: Model, traffic: Requests, server: Any, reload: Reload, swap: bool
+) -> tuple[Setup, list[Request], list[str]]:
     setup = _setup(model, server, reload, swap)
     if (changes := rollouts.ROLLOUTS[setup.reload].consequences(setup)) and not reload.yes:
         raise WorkbenchError(f"{changes} To agree, pass --yes.")
@@ -150,13 +218,21 @@ def _prepared(model: Model, traffic: Requests, server: Any, reload: Reload, swap
     if setup.reload not in ("watch", "unload") and (setup.reload != "config" or setup.folder):
         audit = warmup.check_warmup(model, traffic=traffic) if model.format != "frozen_graph" else None
         if audit and audit.verdict == "fails_load":
-            raise WorkbenchError(f"The model's warmup would fail the load. {audit.findings[0].message} {audit.findings[0].fix}")
+            raise WorkbenchError(
+                f"The model's warmup would fail the load. {audit.findings[0].message} {audit.findings[0].fix}"
+            )
         if audit and audit.passed and audit.coverage:
             warmed = triton_checks.requests(audit.path) if model.config else logs.read_requests(audit.path)
-            notes.append(f"The warmup is the model's own, with {count(audit.records, 'record')}. {audit.coverage.summary}")
+            notes.append(
+                f"The warmup is the model's own, with {count(audit.records, 'record')}. "
+                f"{audit.coverage.summary}"
+            )
         else:
             warmed = setup.planned = warmup.plan_warmup(model, traffic).requests
-            notes.append(f"The model has no working warmup, so one of {count(len(warmed), 'record')} was planned for this run only.")
+            notes.append(
+                f"The model has no working warmup, so one of {count(len(warmed), 'record')} was planned for "
+                "this run only."
+            )
     taken = set(map(_first_row, warmed))
     chosen = _some(item for item in islice(traffic, 10 * DISTINCT_REQUESTS) if _first_row(item) not in taken)
     notes += ["Every request is also in the warmup, since the data has no others."] * (not chosen)
@@ -165,7 +241,11 @@ def _prepared(model: Model, traffic: Requests, server: Any, reload: Reload, swap
 
 
 def _first_row(request: Request) -> int:
-    return hash(tuple(kserve.to_raw(array[:1] if array.ndim else array) for _, array in sorted(request.inputs.items())))
+    return hash(
+        tuple(
+            kserve.to_raw(array[:1] if array.ndim else array) for _, array in sorted(request.inputs.items())
+        )
+    )
 
 
 def _some(requests: Iterable[Request]) -> list[Request]:

@@ -30,7 +30,7 @@ def ratio(above: Sequence[float], below: Sequence[float]) -> Ratio:
 
 
 def median_interval(values: Sequence[float]) -> tuple[float, float]:
-    """The narrowest pair of order statistics that holds the median with 90% confidence; the range, under five."""
+    """The order statistics that hold the median with 90% confidence; for under five values, the range."""
     size, cut = len(values), 0
     while 2 * sum(math.comb(size, below) for below in range(cut + 2)) / 2**size <= 0.1:
         cut += 1

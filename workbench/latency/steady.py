@@ -46,25 +46,44 @@ class Place:
 
     def prepared(self, server: Server, requests: list[Request]) -> list[Prepared]:
         target = server.checked(Target(self.model.name, self.version, self.label))
-        return [server.prepare(target._replace(signature=self.model.signatures.get(item.signature)), item) for item in requests]
+        return [
+            server.prepare(target._replace(signature=self.model.signatures.get(item.signature)), item)
+            for item in requests
+        ]
 
 
-def sweep(place: Place, by_size: dict[int, list[Request]], concurrency: list[int], seconds: float, unmeasured: int, most_calls: int, bench: Bench) -> None:
+def sweep(
+    place: Place,
+    by_size: dict[int, list[Request]],
+    concurrency: list[int],
+    seconds: float,
+    unmeasured: int,
+    most_calls: int,
+    bench: Bench,
+) -> None:
     with ExitStack() as stack:
         bench.connected(server := place.open(stack), place.description)
         steps = count()
         for size, requests in by_size.items():
             prepared = place.prepared(server, requests)
-            for kind, first in {item.kind: ready for item, ready in reversed(list(zip(requests, prepared, strict=True)))}.items():
+            for kind, first in {
+                item.kind: ready for item, ready in reversed(list(zip(requests, prepared, strict=True)))
+            }.items():
                 start = time.perf_counter()
                 first.send(None)
-                bench.report("blocks", Block(FIRST, 0, {**kind.to_row(), "ms": (time.perf_counter() - start) * 1000}))
+                bench.report(
+                    "blocks", Block(FIRST, 0, {**kind.to_row(), "ms": (time.perf_counter() - start) * 1000})
+                )
             for callers in concurrency:
-                bench.progress(next(steps) / len(by_size) / len(concurrency), f"Batch size {size}, {callers} at once")
+                bench.progress(
+                    next(steps) / len(by_size) / len(concurrency), f"Batch size {size}, {callers} at once"
+                )
                 _flood(bench, None, 0, prepared, callers, float("inf"), unmeasured)
                 series = f"{size}x{callers}"
                 facts = _flood(bench, series, 0, prepared, callers, seconds, most_calls)
-                bench.report("blocks", Block(series, 0, {"batch_size": size, "concurrency": callers, **facts}))
+                bench.report(
+                    "blocks", Block(series, 0, {"batch_size": size, "concurrency": callers, **facts})
+                )
                 server.link.open()  # A server that is gone ends the run.
 
 
@@ -73,23 +92,44 @@ def compare(places: list[Place], requests: list[Request], blocks: int, calls: in
         bench.progress(0, "Comparing the outputs")
         servers = [place.open(stack) for place in places]
         pairs = list(zip(places, servers, strict=True))
-        bench.connected(servers[0], " and ".join(dict.fromkeys(place.description or server.description for place, server in pairs)))
-        first, second = (answers.send(server, place.model, requests, version=place.version, label=place.label) for place, server in pairs)
+        bench.connected(
+            servers[0],
+            " and ".join(dict.fromkeys(place.description or server.description for place, server in pairs)),
+        )
+        first, second = (
+            answers.send(server, place.model, requests, version=place.version, label=place.label)
+            for place, server in pairs
+        )
         differences = [{**item, "rows": item["rows"][:100]} for item in first.differences(second)]
         bench.report("blocks", Block("", 0, {"differences": differences}))
         sides = list(zip("AB", (place.prepared(server, requests) for place, server in pairs), strict=True))
         for block in range(blocks):
             bench.progress(block / blocks, f"Block {block + 1} of {blocks}")
             for series, prepared in sides[:: -1 if block % 2 else 1]:  # A B, B A: a drift favours neither.
-                bench.report("blocks", Block(series, block, _flood(bench, series, block, prepared, 1, float("inf"), calls)))
+                bench.report(
+                    "blocks",
+                    Block(series, block, _flood(bench, series, block, prepared, 1, float("inf"), calls)),
+                )
 
 
-def _flood(bench: Bench, series: str | None, block: int, prepared: list[Prepared], callers: int, seconds: float, calls: int) -> dict[str, float]:
+def _flood(
+    bench: Bench,
+    series: str | None,
+    block: int,
+    prepared: list[Prepared],
+    callers: int,
+    seconds: float,
+    calls: int,
+) -> dict[str, float]:
     """Each caller sends as soon as it has its answer. Without `series`, nothing is recorded."""
     numbers, origin, processor = count(), time.perf_counter(), time.process_time()
 
     def send() -> None:
-        while (number := next(numbers)) < calls and time.perf_counter() - origin < seconds and not bench.cancelled.is_set():
+        while (
+            (number := next(numbers)) < calls
+            and time.perf_counter() - origin < seconds
+            and not bench.cancelled.is_set()
+        ):
             call = bench.call(series or "", block, prepared[number % len(prepared)], origin)
             if series:
                 bench.report("calls", call)

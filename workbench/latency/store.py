@@ -34,7 +34,10 @@ def open_run(name: PathLike) -> Run:
     """Reopens a run by its name, or by the path of its file."""
     path = home() / "runs" / f"{name}.json" if name in saved_runs() else typed(name)
     if not path.is_file():
-        raise WorkbenchError(f"No run is saved as {str(name)!r}.{suggestion(str(name), saved_runs())} See `workbench runs list`.")
+        raise WorkbenchError(
+            f"No run is saved as {str(name)!r}.{suggestion(str(name), saved_runs())} See `workbench runs "
+            "list`."
+        )
     try:
         measured = stored.load(Measured, json.loads(read_text(path)), path)
         run = KINDS[measured.kind](measured, Path(path))
@@ -48,5 +51,8 @@ def overlay(runs: Sequence[Run]) -> Any:
     """One Plotly figure with several runs of the same kind."""
     if len({run.title for run in runs}) != 1:
         raise WorkbenchError("Only runs of one kind can be overlaid. Choose runs of the same kind.")
-    labels = (f"{number}. {run.measured.model['name']} {run.measured.started[11:16]}" for number, run in enumerate(runs, 1))
+    labels = (
+        f"{number}. {run.measured.model['name']} {run.measured.started[11:16]}"
+        for number, run in enumerate(runs, 1)
+    )
     return charts.overlay({label: run.figure() for label, run in zip(labels, runs, strict=True)})

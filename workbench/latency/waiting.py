@@ -11,7 +11,9 @@ POLL_SECONDS = 0.02
 UNLOAD_SECONDS = 120
 
 
-def until(reached: Callable[[], object], seconds: float, pause: Callable[[float], object] = time.sleep) -> bool:
+def until(
+    reached: Callable[[], object], seconds: float, pause: Callable[[float], object] = time.sleep
+) -> bool:
     deadline = time.monotonic() + seconds
     while not reached():
         if time.monotonic() > deadline:

@@ -1,4 +1,4 @@
-"""The process that measures. It draws nothing, streams its records, and undoes its changes however it ends."""
+"""The process that measures. It draws nothing, streams its records, and undoes its changes."""
 
 import gc
 import json
@@ -46,8 +46,16 @@ class Bench:
         if self.cancelled.is_set() or (seconds > 0 and self.cancelled.wait(seconds)):
             raise Cancelled
 
-    def call(self, series: str, block: int, prepared: Prepared, origin: float, due: float | None = None, timeout: float | None = None) -> Call:
-        """Times one call. One that is `due` at a time counts from then, and notes the version that answered."""
+    def call(
+        self,
+        series: str,
+        block: int,
+        prepared: Prepared,
+        origin: float,
+        due: float | None = None,
+        timeout: float | None = None,
+    ) -> Call:
+        """Times one call. One that is `due` counts from then, and notes the version that answered."""
         version = error = None
         start = time.perf_counter()
         try:
@@ -58,7 +66,15 @@ class Bench:
         except WorkbenchError as failure:
             end, error = time.perf_counter(), str(failure)
         since = start if due is None else due
-        return Call(series, block, round(since - origin, 6), round((end - since) * 1000, 4), version, error, round((start - since) * 1000, 3))
+        return Call(
+            series,
+            block,
+            round(since - origin, 6),
+            round((end - since) * 1000, 4),
+            version,
+            error,
+            round((start - since) * 1000, 3),
+        )
 
 
 def main() -> None:

@@ -10,15 +10,24 @@ from workbench.models.model import version_folders
 def checked(config: Any) -> dict[str, Any]:
     """Each model's entry, by name."""
     if not config.HasField("model_config_list"):
-        raise invalid("ServerModelConfig type not supported by HandleReloadConfigRequest. Only ModelConfigList is currently supported")
+        raise invalid(
+            "ServerModelConfig type not supported by HandleReloadConfigRequest. "
+            "Only ModelConfigList is currently supported"
+        )
     entries = {}
     for entry in config.model_config_list.config:
         if entry.name in entries:
             raise invalid(f"Illegal to list model {entry.name} multiple times in config list")
         if not Path(entry.base_path).is_absolute():
-            raise invalid(f"Expected model {entry.name} to have an absolute path or URI; got base_path()={entry.base_path}")
+            raise invalid(
+                f"Expected model {entry.name} to have an absolute path or URI; "
+                f"got base_path()={entry.base_path}"
+            )
         if not entry.model_platform and not entry.model_type:
-            raise invalid("Illegal setting neither ModelServerConfig::model_type (deprecated) nor ModelServerConfig::model_platform.")
+            raise invalid(
+                "Illegal setting neither ModelServerConfig::model_type (deprecated) nor "
+                "ModelServerConfig::model_platform."
+            )
         if entry.model_platform not in ("", "tensorflow"):
             raise invalid(f"Model {entry.name} requests unsupported platform {entry.model_platform}")
         entries[entry.name] = entry

@@ -30,7 +30,9 @@ FLAGS: dict[str, tuple[Any, str]] = {
 def parse(arguments: Sequence[str]) -> Namespace:
     flags, unknown = parser().parse_known_args(arguments)
     if unknown:
-        raise WorkbenchError(f"The local server does not have {unknown[0].partition('=')[0]}. See `workbench serve --help`.")
+        raise WorkbenchError(
+            f"The local server does not have {unknown[0].partition('=')[0]}. See `workbench serve --help`."
+        )
     if not flags.model_base_path and not flags.model_config_file:
         raise WorkbenchError("Name what to serve, with --model_base_path or --model_config_file.")
     if not (0 < flags.port < 2**16 and 0 <= flags.rest_api_port < 2**16):
@@ -39,11 +41,23 @@ def parse(arguments: Sequence[str]) -> Namespace:
 
 
 def parser() -> ArgumentParser:
-    description = "Runs SavedModels on loopback, speaking TensorFlow Serving's protocol. For trying and measuring."
+    description = (
+        "Runs SavedModels on loopback, speaking TensorFlow Serving's protocol. For trying and measuring."
+    )
     built = ArgumentParser("workbench serve", description=description, allow_abbrev=False)
     for name, (default, purpose) in FLAGS.items():
-        kind: dict[str, Any] = {"type": _truth, "nargs": "?", "const": True} if isinstance(default, bool) else {"type": type(default)}
-        built.add_argument(f"--{name}", default=default, metavar="", help=f"{purpose} ({default})" if default else purpose, **kind)
+        kind: dict[str, Any] = (
+            {"type": _truth, "nargs": "?", "const": True}
+            if isinstance(default, bool)
+            else {"type": type(default)}
+        )
+        built.add_argument(
+            f"--{name}",
+            default=default,
+            metavar="",
+            help=f"{purpose} ({default})" if default else purpose,
+            **kind,
+        )
     return built
 
 

@@ -20,12 +20,16 @@ _NO_DEADLINE = 1e6  # seconds
 
 def start(manager: Manager, flags: Namespace) -> Any:
     options = [("grpc.max_receive_message_length", -1), ("grpc.so_reuseport", 0)]
-    server = grpc.server(ThreadPoolExecutor(_THREADS), _services(manager, flags.predict_only), options=options)
+    server = grpc.server(
+        ThreadPoolExecutor(_THREADS), _services(manager, flags.predict_only), options=options
+    )
     address = f"127.0.0.1:{flags.port}"
     try:
         server.add_insecure_port(address)
     except RuntimeError as error:
-        raise WorkbenchError(f"Cannot listen on {address}. Stop what uses that port, or choose another with --port.") from error
+        raise WorkbenchError(
+            f"Cannot listen on {address}. Stop what uses that port, or choose another with --port."
+        ) from error
     server.start()
     return server
 
@@ -36,8 +40,14 @@ def _services(manager: Manager, predict_only: bool) -> list[Any]:
         for name, method in tfs.METHODS.items()
     }
     if predict_only:
-        return [grpc.method_handlers_generic_handler("tensorflow.serving.PredictionService", {"Predict": prediction["Predict"]})]
-    prediction["MultiInference"] = _handler(protos.MultiInferenceRequest, partial(_infer, manager, "multi_inference"))
+        return [
+            grpc.method_handlers_generic_handler(
+                "tensorflow.serving.PredictionService", {"Predict": prediction["Predict"]}
+            )
+        ]
+    prediction["MultiInference"] = _handler(
+        protos.MultiInferenceRequest, partial(_infer, manager, "multi_inference")
+    )
     prediction["GetModelMetadata"] = _handler(protos.GetModelMetadataRequest, partial(_metadata, manager))
     models = {
         "GetModelStatus": _handler(protos.GetModelStatusRequest, lambda request, _: manager.status(request)),
@@ -62,7 +72,9 @@ def _handler(request_type: Any, answer: Callable[[Any, Any], Any]) -> Any:
         except WorkbenchError as error:
             text = str(error)
             context.set_code(grpc.StatusCode[getattr(error, "code", "INVALID_ARGUMENT")])
-            context.set_details(text if len(text) <= _MOST_ERROR_TEXT else f"{text[:_MOST_ERROR_TEXT]}...TRUNCATED")
+            context.set_details(
+                text if len(text) <= _MOST_ERROR_TEXT else f"{text[:_MOST_ERROR_TEXT]}...TRUNCATED"
+            )
             return b""
 
     return grpc.unary_unary_rpc_method_handler(handle)

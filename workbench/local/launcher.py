@@ -24,14 +24,16 @@ START_SECONDS = 600
 
 
 def serve(*models: Model, warmup: bool = True) -> "LocalServer":
-    """Starts the local server on these models or versions. It stops when it is closed, or with this process."""
+    """Starts the local server on these models or versions. It stops when closed, or with this process."""
     if not models:
         raise WorkbenchError("Name at least one model to serve.")
     for model in models:
         staging.check_runs_locally(model)
     server = LocalServer([model.name for model in models], models[0].tags, every_version=True)
     for model in {(model.name, model.version): model for model in models}.values():
-        staging.copy_version(model, server.base(model.name) / str(1 if model.version is None else model.version), link=True)
+        staging.copy_version(
+            model, server.base(model.name) / str(1 if model.version is None else model.version), link=True
+        )
     server.sources = models  # An archive's files live only as long as its model.
     server.start(f"--enable_model_warmup={str(warmup).lower()}")
     return server
@@ -68,19 +70,30 @@ class LocalServer(TfsGrpc):
         for name in self._names:
             self.base(name).mkdir()
             entry = {"name": name, "base_path": str(self.base(name)), "model_platform": "tensorflow"}
-            config.model_config_list.config.add(**entry, model_version_policy={"all": {}} if every_version else None)
+            config.model_config_list.config.add(
+                **entry, model_version_policy={"all": {}} if every_version else None
+            )
         (self.folder / "models.config").write_text(models_config.as_text(config), "utf-8")
         (self.folder / "monitoring.config").write_text("prometheus_config { enable: true }")
         self._flags = [
-            *(f"--port={port}", f"--rest_api_port={rest_port}", f"--model_config_file={self.folder / 'models.config'}"),
-            *(f"--monitoring_config_file={self.folder / 'monitoring.config'}", f"--saved_model_tags={','.join(tags) or 'serve'}"),
+            *(
+                f"--port={port}",
+                f"--rest_api_port={rest_port}",
+                f"--model_config_file={self.folder / 'models.config'}",
+            ),
+            *(
+                f"--monitoring_config_file={self.folder / 'monitoring.config'}",
+                f"--saved_model_tags={','.join(tags) or 'serve'}",
+            ),
             *("--max_num_load_retries=0", "--xla_cpu_compilation_enabled=true"),
             f"--file_system_poll_wait_seconds={1 if self._binary else 0.05}",
         ]
 
     @property
     def description(self) -> str:
-        return "tensorflow_model_server, started locally" if self._binary else "Serving Workbench's local server"
+        return (
+            "tensorflow_model_server, started locally" if self._binary else "Serving Workbench's local server"
+        )
 
     @property
     def alive(self) -> bool:
@@ -113,7 +126,11 @@ class LocalServer(TfsGrpc):
             if not self.alive or time.monotonic() > deadline:
                 self.stop()
                 reason = self.last_log.strip().rpartition("Error: ")[2][-1500:]
-                raise ServerError(f"The local server did not start: {reason} `workbench inspect` and `workbench warmup check` may name the cause.", "UNAVAILABLE")
+                raise ServerError(
+                    f"The local server did not start: {reason} `workbench inspect` and `workbench warmup "
+                    "check` may name the cause.",
+                    "UNAVAILABLE",
+                )
             time.sleep(0.02)
         self.link.close()
         self.link = GrpcLink(self.settings)

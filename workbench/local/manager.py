@@ -1,4 +1,4 @@
-"""Loads and unloads versions as the folders and the config change. The old version serves until a new one does."""
+"""Loads and unloads versions as folders and config change. The old version serves until a new one does."""
 
 import ctypes
 import logging
@@ -54,9 +54,13 @@ class Manager:
             self._entries = entries
             self._poll()
             self._changed.wait_for(lambda: all(self._settled(name) for name in new))
-            failed = [item for name in new for item in self._versions[name].values() if item.wanted and item.error]
+            failed = [
+                item for name in new for item in self._versions[name].values() if item.wanted and item.error
+            ]
         if failed:
-            reasons = ", ".join(f"{{name: {item.name} version: {item.number}}} due to error: {item.error}" for item in failed)
+            reasons = ", ".join(
+                f"{{name: {item.name} version: {item.number}}} due to error: {item.error}" for item in failed
+            )
             raise ServerError(f"{len(failed)} servable(s) did not become available: {reasons}")
 
     @contextmanager
@@ -79,7 +83,11 @@ class Manager:
         with self._changed:
             for number, item in sorted(self._versions.get(spec.name, {}).items(), reverse=True):
                 if not spec.HasField("version") or spec.version.value == number:
-                    error = {"error_code": tfs.CODES.index(item.error.code), "error_message": str(item.error)} if item.error else {}
+                    error = (
+                        {"error_code": tfs.CODES.index(item.error.code), "error_message": str(item.error)}
+                        if item.error
+                        else {}
+                    )
                     reply.model_version_status.add(version=number, state=item.state, status=error)
         if not reply.model_version_status:
             which = f"version {spec.version.value}" if spec.HasField("version") else "any versions"
@@ -95,7 +103,9 @@ class Manager:
             if spec.version_label not in labels:
                 raise invalid(f"Unrecognized servable version label: {spec.version_label}")
             number = labels[spec.version_label]
-        ready = {item.number: item.servable for item in self._versions.get(spec.name, {}).values() if item.servable}
+        ready = {
+            item.number: item.servable for item in self._versions.get(spec.name, {}).values() if item.servable
+        }
         if not (found := ready.get(max(ready, default=-1) if number is None else number)):
             asked = f"Latest({spec.name})" if number is None else f"Specific({spec.name}, {number})"
             raise ServerError(f"Servable not found for request: {asked}", "NOT_FOUND")
@@ -106,9 +116,16 @@ class Manager:
             known = self._entries[name].version_labels if name in self._entries else {}
             for label, number in entry.version_labels.items():
                 item = self._versions.get(name, {}).get(number)
-                is_excused = self._flags.allow_version_labels_for_unavailable_models and known.get(label, number) == number
+                is_excused = (
+                    self._flags.allow_version_labels_for_unavailable_models
+                    and known.get(label, number) == number
+                )
                 if not (item and item.servable) and not is_excused:
-                    raise ServerError(f"Request to assign label to version {number} of model {name}, which is not currently available for inference", "FAILED_PRECONDITION")
+                    raise ServerError(
+                        f"Request to assign label to version {number} of model {name}, which is not "
+                        "currently available for inference",
+                        "FAILED_PRECONDITION",
+                    )
 
     def _settled(self, name: str) -> bool:
         states = [item.state for item in self._versions.get(name, {}).values() if item.wanted]
@@ -132,7 +149,9 @@ class Manager:
         for name in wanted.keys() | self._versions.keys():
             versions, folders = self._versions.setdefault(name, {}), wanted.get(name, {})
             for number, folder in folders.items():
-                if number not in versions or (versions[number].state == "END" and not versions[number].wanted):
+                if number not in versions or (
+                    versions[number].state == "END" and not versions[number].wanted
+                ):
                     versions[number] = _Version(name, number, folder)
             for number, item in versions.items():
                 item.wanted = number in folders and (item.wanted or item.state == "AVAILABLE")
@@ -154,7 +173,8 @@ class Manager:
             if item.state == "LOADING":
                 servable, error = self._load(item)
             else:
-                servable = _unload(servable)
+                _unload(servable)
+                servable = None
             with self._changed:
                 item.servable, item.error, item.state = servable, error, "AVAILABLE" if servable else "END"
                 self._changed.notify_all()
@@ -164,10 +184,21 @@ class Manager:
         """An unload that leaves no gap in service; else the highest version that waits to load."""
         for versions in self._versions.values():
             wanted = [item for item in versions.values() if item.wanted]
-            old = [item for _, item in sorted(versions.items()) if not item.wanted and item.state in ("START", "AVAILABLE")]
-            if old and (len(old) > 1 or not old[0].servable or not wanted or any(item.servable for item in wanted)):
+            old = [
+                item
+                for _, item in sorted(versions.items())
+                if not item.wanted and item.state in ("START", "AVAILABLE")
+            ]
+            if old and (
+                len(old) > 1 or not old[0].servable or not wanted or any(item.servable for item in wanted)
+            ):
                 return min(old, key=lambda item: item.servable is not None)
-        waiting = [item for versions in self._versions.values() for item in versions.values() if item.wanted and item.state == "START"]
+        waiting = [
+            item
+            for versions in self._versions.values()
+            for item in versions.values()
+            if item.wanted and item.state == "START"
+        ]
         return max(waiting, key=lambda item: item.number, default=None)
 
     def _load(self, item: _Version) -> tuple[Servable | None, ServerError | None]:
@@ -176,7 +207,9 @@ class Manager:
             servable = None
             try:
                 servable = Servable(item.name, item.number, item.folder, flags.saved_model_tags.split(","))
-                if flags.enable_model_warmup and (warmed := warm(servable, flags.num_request_iterations_for_warmup)):
+                if flags.enable_model_warmup and (
+                    warmed := warm(servable, flags.num_request_iterations_for_warmup)
+                ):
                     self.warmups.setdefault(item.folder, []).append(warmed)
                 return servable, None
             except WorkbenchError as error:
@@ -184,7 +217,9 @@ class Manager:
             _unload(servable)
             log.error("Loading %s version %d failed: %s: %s", item.name, item.number, failure.code, failure)
             with self._changed:
-                if retries >= flags.max_num_load_retries or self._changed.wait_for(lambda: not item.wanted, flags.load_retry_interval_micros / 1e6):
+                if retries >= flags.max_num_load_retries or self._changed.wait_for(
+                    lambda: not item.wanted, flags.load_retry_interval_micros / 1e6
+                ):
                     return None, failure
             retries += 1
 

@@ -30,7 +30,10 @@ def replay_warmup(model: Model, *, file: PathLike | None = None) -> list[dict[st
                 try:
                     results[-1]["ms"] = _timed(server, model.name, payload)
                 except WorkbenchError as error:
-                    results[-1] |= {"error": str(error).split(" answered ", 1)[-1], "sent": isinstance(error, ServerError)}
+                    results[-1] |= {
+                        "error": str(error).split(" answered ", 1)[-1],
+                        "sent": isinstance(error, ServerError),
+                    }
         except tfrecord.DamagedRecord as damage:
             results.append({"record": damage.number, "ms": None, "error": str(damage), "sent": False})
     return results

@@ -22,11 +22,22 @@ from workbench.models.model import version_number
 from workbench.wire import json_values, protos, tfs
 
 _MODEL = r"/v1/models(?:/([^/:]+))?(?:/versions/(\d+)|/labels/([^/:]+))?"
-_ROUTES = {"GET": re.compile(rf"{_MODEL}(?:/(metadata|{tfs.FEATURES_KEY}))?"), "POST": re.compile(rf"{_MODEL}:(predict|classify|regress)")}
+_ROUTES = {
+    "GET": re.compile(rf"{_MODEL}(?:/(metadata|{tfs.FEATURES_KEY}))?"),
+    "POST": re.compile(rf"{_MODEL}:(predict|classify|regress)"),
+}
 _STATUS = {
     **dict.fromkeys(["INVALID_ARGUMENT", "FAILED_PRECONDITION", "OUT_OF_RANGE"], 400),
-    **{"NOT_FOUND": 404, "ABORTED": 409, "ALREADY_EXISTS": 409, "RESOURCE_EXHAUSTED": 429, "CANCELLED": 499},
-    **{"UNAUTHENTICATED": 401, "PERMISSION_DENIED": 403, "UNIMPLEMENTED": 501, "UNAVAILABLE": 503, "DEADLINE_EXCEEDED": 504},
+    "NOT_FOUND": 404,
+    "ABORTED": 409,
+    "ALREADY_EXISTS": 409,
+    "RESOURCE_EXHAUSTED": 429,
+    "CANCELLED": 499,
+    "UNAUTHENTICATED": 401,
+    "PERMISSION_DENIED": 403,
+    "UNIMPLEMENTED": 501,
+    "UNAVAILABLE": 503,
+    "DEADLINE_EXCEEDED": 504,
 }
 _UNPACKED_BYTES = 100 * limits.MIB
 
@@ -46,7 +57,9 @@ def start(manager: Manager, flags: Namespace) -> None:
     try:
         server = _Server(manager, flags)
     except OSError as error:
-        raise WorkbenchError(f"Cannot listen on port {flags.rest_api_port}. Choose another with --rest_api_port.") from error
+        raise WorkbenchError(
+            f"Cannot listen on port {flags.rest_api_port}. Choose another with --rest_api_port."
+        ) from error
     threading.Thread(target=server.serve_forever, daemon=True).start()
 
 
@@ -64,7 +77,10 @@ class _Handler(BaseHTTPRequestHandler):
                 return self._send(404, "<html><body>Not Found</body></html>", "text/html")
             return self._send(200, self._answer(body))
         except (WorkbenchError, UnicodeError) as error:
-            return self._send(_STATUS.get(getattr(error, "code", "INVALID_ARGUMENT"), 500), json.dumps({"error": str(error)}))
+            return self._send(
+                _STATUS.get(getattr(error, "code", "INVALID_ARGUMENT"), 500),
+                json.dumps({"error": str(error)}),
+            )
 
     do_POST = do_PUT = do_DELETE = do_GET
 
@@ -79,7 +95,11 @@ class _Handler(BaseHTTPRequestHandler):
             raise invalid("Missing model name in request.")
         if version and version_number(version) is None:
             raise invalid(f"Failed to convert version: {version} to numeric.")
-        request = protos.GetModelStatusRequest(model_spec=tfs.model_spec(unquote(name), version and int(version), label and unquote(label)))
+        request = protos.GetModelStatusRequest(
+            model_spec=tfs.model_spec(
+                unquote(name), int(version) if version else None, label and unquote(label)
+            )
+        )
         if not action:
             return json.dumps(_printed(self.server.manager.status(request)))
         document = rest_bodies.document(body) if self.command == "POST" else {}
@@ -87,7 +107,12 @@ class _Handler(BaseHTTPRequestHandler):
             if action == tfs.FEATURES_KEY:
                 return servable.features.decode()
             if action == "metadata":
-                return json.dumps({"model_spec": _printed(servable.spec()), "metadata": {"signature_def": _printed(servable.definitions)}})
+                return json.dumps(
+                    {
+                        "model_spec": _printed(servable.spec()),
+                        "metadata": {"signature_def": _printed(servable.definitions)},
+                    }
+                )
             if action == "predict":
                 return json_values.dumps(rest_bodies.predict(servable, document, self.server.seconds))
             return json_values.dumps(rest_bodies.infer(servable, action, document, self.server.seconds))
@@ -102,7 +127,11 @@ class _Handler(BaseHTTPRequestHandler):
                 self.rfile.readline(2)
             else:
                 body = self._read(int(self.headers["content-length"] or 0), 0)
-            return zlib.decompressobj(31).decompress(body, _UNPACKED_BYTES) if self.headers["content-encoding"] == "gzip" else body
+            return (
+                zlib.decompressobj(31).decompress(body, _UNPACKED_BYTES)
+                if self.headers["content-encoding"] == "gzip"
+                else body
+            )
         except (ValueError, zlib.error) as error:
             self.close_connection = True
             raise invalid(f"The body cannot be read: {error}") from error
@@ -115,14 +144,20 @@ class _Handler(BaseHTTPRequestHandler):
     def _send(self, status: int, text: str, kind: str = "application/json") -> None:
         content = text.encode(errors="surrogateescape")
         self.send_response(status)
-        for header in (("Content-Type", kind), ("Content-Length", str(len(content))), (tfs.FEATURES_KEY, "1")):
+        for header in (
+            ("Content-Type", kind),
+            ("Content-Length", str(len(content))),
+            (tfs.FEATURES_KEY, "1"),
+        ):
             self.send_header(*header)
         self.end_headers()
         self.wfile.write(content)
 
 
 def _printed(message: Any) -> dict[str, Any]:
-    return dict(MessageToDict(message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True))
+    return dict(
+        MessageToDict(message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)
+    )
 
 
 def _metrics(manager: Manager) -> str:

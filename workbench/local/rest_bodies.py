@@ -12,14 +12,16 @@ from workbench.spec import DEFAULT_SIGNATURE, strings
 from workbench.wire import examples, json_values, protos, tfs_json
 
 
-
 def document(body: bytes) -> dict[str, Any]:
     if not body.strip():
         raise invalid("JSON Parse error: The document is empty")
     try:
         found = json.loads(body.decode(errors="surrogateescape"))
     except (ValueError, RecursionError) as error:
-        raise invalid(f"JSON Parse error: {getattr(error, 'msg', 'Invalid value')} at offset: {getattr(error, 'pos', 0)}") from error
+        raise invalid(
+            f"JSON Parse error: {getattr(error, 'msg', 'Invalid value')} at offset: "
+            f"{getattr(error, 'pos', 0)}"
+        ) from error
     if not isinstance(found, dict):
         raise invalid(f"JSON Value: {json.dumps(found)[:80]} Is not object")
     if not isinstance(found.get("signature_name", ""), str):
@@ -31,7 +33,10 @@ def predict(servable: Servable, body: dict[str, Any], seconds: float) -> dict[st
     name = body.get("signature_name") or DEFAULT_SIGNATURE
     if name not in servable.ports:
         raise invalid(f'Serving signature name: "{name}" not found in signature def')
-    types = {key: dtypes.from_tensorflow(info.dtype) for key, info in servable.definitions.signature_def[name].inputs.items()}
+    types = {
+        key: dtypes.from_tensorflow(info.dtype)
+        for key, info in servable.definitions.signature_def[name].inputs.items()
+    }
     if not types:
         raise invalid(f"Failed to get input map for signature: {name}")
     if "instances" in body and "inputs" in body:
@@ -54,7 +59,9 @@ def predict(servable: Servable, body: dict[str, Any], seconds: float) -> dict[st
 def infer(servable: Servable, method: str, body: dict[str, Any], seconds: float) -> dict[str, Any]:
     request = protos.ClassificationRequest(model_spec={"signature_name": body.get("signature_name", "")})
     if not isinstance(body.get("examples"), list) or not body["examples"]:
-        raise invalid("When method is classify or regress, key 'examples' is expected and must be a non-empty array")
+        raise invalid(
+            "When method is classify or regress, key 'examples' is expected and must be a non-empty array"
+        )
     listed = request.input.example_list_with_context
     _fill(listed.context, body.get("context", {}))
     for features in body["examples"]:
@@ -62,20 +69,32 @@ def infer(servable: Servable, method: str, body: dict[str, Any], seconds: float)
     result = getattr(servable, method)(request, seconds).result
     if method == "regress":
         return {"results": [_short(item.value) for item in result.regressions]}
-    return {"results": [[[item.label, _short(item.score)] for item in row.classes] for row in result.classifications]}
+    return {
+        "results": [
+            [[item.label, _short(item.score)] for item in row.classes] for row in result.classifications
+        ]
+    }
 
 
 def _tensor(value: Any, dtype: str) -> np.ndarray:
     if dtype not in tfs_json.REST_DTYPES:
-        raise ServerError(f"Conversion of JSON Value: {json.dumps(value)[:80]} to type: {dtype}", "UNIMPLEMENTED")
+        raise ServerError(
+            f"Conversion of JSON Value: {json.dumps(value)[:80]} to type: {dtype}", "UNIMPLEMENTED"
+        )
     is_narrow = dtype in ("int8", "int16", "uint8")  # These are read as int32, and wrap.
-    return json_values.to_array(value, "int32").astype(dtype) if is_narrow else json_values.to_array(value, dtype)
+    return (
+        json_values.to_array(value, "int32").astype(dtype)
+        if is_narrow
+        else json_values.to_array(value, dtype)
+    )
 
 
 def _columns(given: Any, types: dict[str, str]) -> dict[str, np.ndarray]:
     if not tfs_json.is_named(given):
         if len(types) > 1:
-            raise invalid("inputs is a plain value/list, but expecting an object as multiple input tensors required")
+            raise invalid(
+                "inputs is a plain value/list, but expecting an object as multiple input tensors required"
+            )
         given = dict.fromkeys(types, given)
     for key in types.keys() - given.keys():
         raise invalid(f"Missing named input: {key} in 'inputs' object.")
@@ -84,18 +103,27 @@ def _columns(given: Any, types: dict[str, str]) -> dict[str, np.ndarray]:
 
 def _rows(rows: Any, types: dict[str, str]) -> dict[str, np.ndarray]:
     if not isinstance(rows, list) or not rows:
-        raise invalid("No values in 'instances' array" if rows == [] else "Expecting 'instances' to be an list/array")
+        raise invalid(
+            "No values in 'instances' array" if rows == [] else "Expecting 'instances' to be an list/array"
+        )
     named = tfs_json.is_named(rows[0])
     if not named and len(types) > 1:
-        raise invalid("instances is a plain list, but expecting list of objects as multiple input tensors required")
+        raise invalid(
+            "instances is a plain list, but expecting list of objects as multiple input tensors required"
+        )
     columns: dict[str, list[np.ndarray]] = {key: [] for key in types}
     for index, row in enumerate(rows):
         if tfs_json.is_named(row) != named:
-            raise invalid(f"Expecting {'object but got list' if named else 'value/list but got object'} at item {index} of input list.")
+            raise invalid(
+                f"Expecting {'object but got list' if named else 'value/list but got object'} at item "
+                f"{index} of input list."
+            )
         try:
             _add_row(row if named else dict.fromkeys(types, row), types, columns)
         except WorkbenchError as error:
-            raise invalid(f"Failed to process element: {index} of 'instances' list. Error: {error}") from error
+            raise invalid(
+                f"Failed to process element: {index} of 'instances' list. Error: {error}"
+            ) from error
     return {key: np.stack(column) for key, column in columns.items()}
 
 
@@ -135,7 +163,9 @@ def _fill(example: Any, features: Any) -> None:
             raise invalid(f"Unexpected element type in feature: {name} expecting type: {found[0]}")
         feature = example.features.feature[name]
         if items:
-            values = json_values.to_array([int(item) if isinstance(item, bool) else item for item in items], found[0])
+            values = json_values.to_array(
+                [int(item) if isinstance(item, bool) else item for item in items], found[0]
+            )
             getattr(feature, examples.LIST_FIELDS[found[0]]).value.extend(values.tolist())
 
 

@@ -15,7 +15,12 @@ from workbench.errors import ServerError, WorkbenchError
 from workbench.spec import strings
 from workbench.wire import protos, tfs
 
-_LIBRARIES = ("libtensorflow_cc.so.2", "libtensorflow_cc.2.dylib", "python/_pywrap_tensorflow_common.dll", "python/_pywrap_tensorflow_internal.pyd")
+_LIBRARIES = (
+    "libtensorflow_cc.so.2",
+    "libtensorflow_cc.2.dylib",
+    "python/_pywrap_tensorflow_common.dll",
+    "python/_pywrap_tensorflow_internal.pyd",
+)
 _STRING_BYTES = 24
 
 
@@ -28,10 +33,20 @@ class _Output(c.Structure):
 
 
 # Each function's result and arguments: pointer, int, size, long, text, Buffer, Output, or - for none.
-_TYPES = {"p": c.c_void_p, "i": c.c_int, "z": c.c_size_t, "l": c.c_int64, "t": c.c_char_p, "B": c.POINTER(_Buffer), "O": _Output, "-": None}
+_TYPES = {
+    "p": c.c_void_p,
+    "i": c.c_int,
+    "z": c.c_size_t,
+    "l": c.c_int64,
+    "t": c.c_char_p,
+    "B": c.POINTER(_Buffer),
+    "O": _Output,
+    "-": None,
+}
 _FUNCTIONS = """
-Version:t NewStatus:p DeleteStatus:-p GetCode:ip Message:tp NewBuffer:B NewBufferFromString:Btz DeleteBuffer:-B
-NewGraph:p DeleteGraph:-p NewSessionOptions:p DeleteSessionOptions:-p LoadSessionFromSavedModel:ppptpipBp
+Version:t NewStatus:p DeleteStatus:-p GetCode:ip Message:tp NewBuffer:B NewBufferFromString:Btz
+DeleteBuffer:-B NewGraph:p DeleteGraph:-p NewSessionOptions:p DeleteSessionOptions:-p
+LoadSessionFromSavedModel:ppptpipBp
 CloseSession:-pp DeleteSession:-pp SessionRun:-pBppippipipp GraphOperationByName:ppt OperationNumOutputs:ip
 AllocateTensor:pipiz DeleteTensor:-p TensorData:pp TensorByteSize:zp TensorType:ip NumDims:ip Dim:lpi
 StringInit:-p StringCopy:-ptz StringDealloc:-p StringGetDataPointer:pp StringGetSize:zp
@@ -53,7 +68,10 @@ def library() -> Any:
             function.restype, *arguments = (_TYPES[letter] for letter in types)
             function.argtypes = arguments
     except (OSError, AttributeError) as error:
-        raise WorkbenchError(f"The local server cannot load TensorFlow's C library ({error}). Reinstall tensorflow, or use another server.") from error
+        raise WorkbenchError(
+            f"The local server cannot load TensorFlow's C library ({error}). "
+            "Reinstall tensorflow, or use another server."
+        ) from error
     return loaded
 
 
@@ -92,8 +110,15 @@ def _content(buffer: Any) -> bytes:
 def _output(graph: int, name: str) -> _Output:
     operation, _, number = name.partition(":")
     found = library().TF_GraphOperationByName(graph, operation.encode())
-    if not found or not (number or "0").isdecimal() or int(number or 0) >= library().TF_OperationNumOutputs(found):
-        raise ServerError(f"Tensor {name}, specified in either feed_devices or fetch_devices was not found in the Graph", "INVALID_ARGUMENT")
+    if (
+        not found
+        or not (number or "0").isdecimal()
+        or int(number or 0) >= library().TF_OperationNumOutputs(found)
+    ):
+        raise ServerError(
+            f"Tensor {name}, specified in either feed_devices or fetch_devices was not found in the Graph",
+            "INVALID_ARGUMENT",
+        )
     return _Output(found, int(number or 0))
 
 
@@ -105,14 +130,22 @@ class Session:
         self._graph = tf.TF_NewGraph()
         self._ports: dict[str, _Output] = {}
         names = (c.c_char_p * len(tags))(*map(str.encode, tags))
-        with ExitStack() as failure, _freeing("SessionOptions", tf.TF_NewSessionOptions()) as options, _freeing("Buffer", tf.TF_NewBuffer()) as meta:
+        with (
+            ExitStack() as failure,
+            _freeing("SessionOptions", tf.TF_NewSessionOptions()) as options,
+            _freeing("Buffer", tf.TF_NewBuffer()) as meta,
+        ):
             failure.callback(tf.TF_DeleteGraph, self._graph)
             with _status() as status:
-                self._session = tf.TF_LoadSessionFromSavedModel(options, None, os.fsencode(folder), names, len(tags), self._graph, meta, status)
+                self._session = tf.TF_LoadSessionFromSavedModel(
+                    options, None, os.fsencode(folder), names, len(tags), self._graph, meta, status
+                )
             self.meta_graph = _content(meta)
             failure.pop_all()
 
-    def run(self, feeds: Sequence[tuple[str, np.ndarray]], fetches: Sequence[str], seconds: float | None) -> list[np.ndarray]:
+    def run(
+        self, feeds: Sequence[tuple[str, np.ndarray]], fetches: Sequence[str], seconds: float | None
+    ) -> list[np.ndarray]:
         tf = library()
         inputs, outputs = self._resolved([name for name, _ in feeds]), self._resolved(fetches)
         fed, fetched = (c.c_void_p * len(feeds))(), (c.c_void_p * len(fetches))()
@@ -121,8 +154,21 @@ class Session:
             for index, (_, array) in enumerate(feeds):
                 fed[index] = _tensor(array)
             with _buffer(timeout.SerializeToString()) as options, _status() as status:
-                tf.TF_SessionRun(self._session, options, inputs, fed, len(fed), outputs, fetched, len(fetched), None, 0, None, status)
-            return [_array(tensor) for tensor in fetched]
+                tf.TF_SessionRun(
+                    self._session,
+                    options,
+                    inputs,
+                    fed,
+                    len(fed),
+                    outputs,
+                    fetched,
+                    len(fetched),
+                    None,
+                    0,
+                    None,
+                    status,
+                )
+            return [_array(tensor) for tensor in fetched if tensor]
         finally:
             for tensor, (_, array) in zip(fed, feeds, strict=True):
                 for place in _string_places(tensor) if tensor and array.dtype.hasobject else ():
@@ -153,7 +199,9 @@ def _tensor(array: np.ndarray) -> int:
     tf, is_text = library(), array.dtype.hasobject
     size = array.size * _STRING_BYTES if is_text else array.nbytes
     shape = (c.c_int64 * array.ndim)(*array.shape)
-    tensor = tf.TF_AllocateTensor(dtypes.DTYPES[dtypes.from_numpy(array.dtype)].number, shape, array.ndim, size)
+    tensor = tf.TF_AllocateTensor(
+        dtypes.DTYPES[dtypes.from_numpy(array.dtype)].number, shape, array.ndim, size
+    )
     if not tensor or (size and not tf.TF_TensorData(tensor)):
         raise ServerError("There is no memory for a tensor.", "RESOURCE_EXHAUSTED")
     if is_text:
@@ -170,7 +218,13 @@ def _array(tensor: int) -> np.ndarray:
     dtype = dtypes.to_numpy(dtypes.from_tensorflow(tf.TF_TensorType(tensor)))
     shape = tuple(tf.TF_Dim(tensor, axis) for axis in range(tf.TF_NumDims(tensor)))
     if dtype.hasobject:
-        return strings([c.string_at(tf.TF_StringGetDataPointer(at), tf.TF_StringGetSize(at)) for at in _string_places(tensor)], shape)
+        return strings(
+            [
+                c.string_at(tf.TF_StringGetDataPointer(at), tf.TF_StringGetSize(at))
+                for at in _string_places(tensor)
+            ],
+            shape,
+        )
     array = np.empty(shape, dtype)
     if array.nbytes > tf.TF_TensorByteSize(tensor):
         raise ServerError("An output is not initialised.", "FAILED_PRECONDITION")
@@ -181,7 +235,10 @@ def _array(tensor: int) -> np.ndarray:
 def inferred(graph_def: bytes, names: Sequence[str]) -> list[tuple[int, list[int] | None]]:
     """The type and shape that TensorFlow infers for each named tensor of a GraphDef."""
     tf, found = library(), []
-    with _freeing("Graph", tf.TF_NewGraph()) as graph, _freeing("ImportGraphDefOptions", tf.TF_NewImportGraphDefOptions()) as options:
+    with (
+        _freeing("Graph", tf.TF_NewGraph()) as graph,
+        _freeing("ImportGraphDefOptions", tf.TF_NewImportGraphDefOptions()) as options,
+    ):
         with _buffer(graph_def) as content, _status() as status:
             tf.TF_GraphImportGraphDef(graph, content, options, status)
         for output in (_output(graph, name) for name in names):
@@ -198,6 +255,9 @@ def ops() -> dict[str, bool]:
     tf, found = library(), {}
     with _freeing("Buffer", tf.TF_GetAllOpList()) as listed:
         for op in protos.OpList.FromString(_content(listed)).op:
-            with _status() as status, _freeing("Buffer", tf.TF_GetRegisteredKernelsForOp(op.name.encode(), status)) as kernels:
+            with (
+                _status() as status,
+                _freeing("Buffer", tf.TF_GetRegisteredKernelsForOp(op.name.encode(), status)) as kernels,
+            ):
                 found[op.name] = kernels.contents.length > 0
     return found

@@ -32,7 +32,10 @@ class Servable:
         self.definitions = protos.SignatureDefMap(signature_def=meta.signature_def)
         # Plain dicts: reading a protobuf map costs too much to do on each call.
         self.ports = {
-            key: tuple({alias: info.name for alias, info in sorted(side.items())} for side in (item.inputs, item.outputs))
+            key: tuple(
+                {alias: info.name for alias, info in sorted(side.items())}
+                for side in (item.inputs, item.outputs)
+            )
             for key, item in meta.signature_def.items()
         }
 
@@ -49,14 +52,20 @@ class Servable:
 
     @cached_property
     def features(self) -> bytes:
-        return signatures.features_json(traced_signatures(protos.MetaGraphDef.FromString(self._session.meta_graph))).encode()
+        return signatures.features_json(
+            traced_signatures(protos.MetaGraphDef.FromString(self._session.meta_graph))
+        ).encode()
 
     def spec(self, signature: str = "") -> Any:
         return tfs.model_spec(self.name, self.version, signature=signature)
 
-    def run(self, signature: str, inputs: Mapping[str, np.ndarray], outputs: Sequence[str], seconds: float | None) -> dict[str, np.ndarray]:
+    def run(
+        self, signature: str, inputs: Mapping[str, np.ndarray], outputs: Sequence[str], seconds: float | None
+    ) -> dict[str, np.ndarray]:
         feeds, fetches = self.ports[signature]
-        arrays = self._session.run([(feeds[key], array) for key, array in inputs.items()], [fetches[key] for key in outputs], seconds)
+        arrays = self._session.run(
+            [(feeds[key], array) for key, array in inputs.items()], [fetches[key] for key in outputs], seconds
+        )
         return dict(zip(outputs, arrays, strict=True))
 
     def predict(self, request: Any, seconds: float | None = None) -> Any:
@@ -66,7 +75,10 @@ class Servable:
         inputs, known = self._inputs(name, request.inputs), self.ports[name][1]
         for index, key in enumerate(chosen := list(request.output_filter)):
             if key not in known:
-                raise invalid(f"output tensor alias not found in signature: {key} Outputs expected to be in the set {_braced(known)}.")
+                raise invalid(
+                    "output tensor alias not found in signature: "
+                    f"{key} Outputs expected to be in the set {_braced(known)}."
+                )
             if key in chosen[:index]:
                 raise invalid(f"duplicate output tensor alias: {key}")
         reply = protos.PredictResponse(model_spec=self.spec(name))
@@ -96,34 +108,51 @@ class Servable:
                 raise ServerError(f"Unsupported signature method_name: {task.method_name}", "UNIMPLEMENTED")
             tasks[name] = _TASKS[task.method_name]
         results = self._infer(tasks, request.input, seconds)
-        return protos.MultiInferenceResponse(results=[{"model_spec": self.spec(name), f"{kind}_result": results[name]} for name, kind in tasks.items()])
+        return protos.MultiInferenceResponse(
+            results=[
+                {"model_spec": self.spec(name), f"{kind}_result": results[name]}
+                for name, kind in tasks.items()
+            ]
+        )
 
     def _inputs(self, name: str, sent: Any) -> dict[str, np.ndarray]:
         wanted, defaults = self.ports[name][0], self.definitions.signature_def[name].defaults
         given = dict(sent.items())
         if len(given) > len(wanted) or (len(given) < len(wanted) and not defaults):
             raise invalid(
-                f"input size does not match signature: {len(given)}!={len(wanted)} len({_braced(given)}) != len({_braced(wanted)}). "
-                f"Sent extra: {_braced(given.keys() - wanted.keys())}. Missing but required: {_braced(wanted.keys() - given.keys())}."
+                f"input size does not match signature: {len(given)}!={len(wanted)} len({_braced(given)}) != "
+                f"len({_braced(wanted)}). "
+                f"Sent extra: {_braced(given.keys() - wanted.keys())}. Missing but required: "
+                f"{_braced(wanted.keys() - given.keys())}."
             )
         inputs, size = {}, 0
         for key, tensor in wanted.items():
             if key not in given and key not in defaults:
-                raise invalid(f"Signature input alias: {key}(feed name: {tensor}) not found in request and no default value provided.")
+                raise invalid(
+                    f"Signature input alias: {key}(feed name: "
+                    f"{tensor}) not found in request and no default value provided."
+                )
             try:
                 inputs[key] = tensors.decode(given[key] if key in given else defaults[key])
-                limits.check_tensor([size := size + inputs[key].nbytes], 1)  # One value can stand for gigabytes.
+                limits.check_tensor(
+                    [size := size + inputs[key].nbytes], 1
+                )  # One value can stand for gigabytes.
             except WorkbenchError as error:
                 raise invalid(f"tensor parsing error: {key}") from error
         if given.keys() - wanted.keys():
-            raise invalid(f"Inputs contains invalid name. Used request inputs: {_braced(given.keys() & wanted.keys())}")
+            raise invalid(
+                f"Inputs contains invalid name. Used request inputs: {_braced(given.keys() & wanted.keys())}"
+            )
         return inputs
 
     def _single(self, kind: str, request: Any, seconds: float | None) -> dict[str, Any]:
         name = request.model_spec.signature_name or DEFAULT_SIGNATURE
         if name not in self.ports:
             raise invalid(f"No signature was found with the name: {name}")
-        return {"model_spec": self.spec(name), "result": self._infer({name: kind}, request.input, seconds)[name]}
+        return {
+            "model_spec": self.spec(name),
+            "result": self._infer({name: kind}, request.input, seconds)[name],
+        }
 
     def _infer(self, tasks: dict[str, str], given: Any, seconds: float | None) -> dict[str, Any]:
         """Runs the graph once for all tasks."""
@@ -134,7 +163,9 @@ class Servable:
         names = sorted({tensor for outputs in fetched.values() for tensor in outputs.values()})
         arrays = dict(zip(names, self._session.run(list(feeds.items()), names, seconds), strict=True))
         return {
-            name: (_classifications if kind == "classification" else _regressions)({key: arrays[tensor] for key, tensor in fetched[name].items()}, len(examples))
+            name: (_classifications if kind == "classification" else _regressions)(
+                {key: arrays[tensor] for key, tensor in fetched[name].items()}, len(examples)
+            )
             for name, kind in tasks.items()
         }
 
@@ -163,10 +194,18 @@ def _classifications(outputs: dict[str, np.ndarray], size: int) -> dict[str, Any
             raise invalid(f"Expected Tensor shape: [batch_size num_classes] but got {list(array.shape)}")
         if array.dtype != (object if key == "classes" else np.float32):
             raise invalid(f"Expected {key} Tensor of {'DT_STRING' if key == 'classes' else 'DT_FLOAT'}.")
-    labels, scores = outputs.get("classes", np.full(shape, b"", object)), outputs.get("scores", np.zeros(shape))
+    labels, scores = (
+        outputs.get("classes", np.full(shape, b"", object)),
+        outputs.get("scores", np.zeros(shape)),
+    )
     return {
         "classifications": [
-            {"classes": [{"label": label.decode(errors="replace"), "score": score} for label, score in zip(*row, strict=True)]}
+            {
+                "classes": [
+                    {"label": label.decode(errors="replace"), "score": score}
+                    for label, score in zip(*row, strict=True)
+                ]
+            }
             for row in zip(labels.tolist(), scores.tolist(), strict=True)
         ]
     }
@@ -175,7 +214,10 @@ def _classifications(outputs: dict[str, np.ndarray], size: int) -> dict[str, Any
 def _regressions(outputs: dict[str, np.ndarray], size: int) -> dict[str, Any]:
     values = outputs["outputs"]
     if values.shape not in ((size,), (size, 1)):
-        raise invalid(f"Expected output Tensor shape to be either [batch_size] or [batch_size, 1] but got {list(values.shape)}")
+        raise invalid(
+            "Expected output Tensor shape to be either [batch_size] or [batch_size, 1] but got "
+            f"{list(values.shape)}"
+        )
     if values.dtype != np.float32:
         raise invalid("Expected output Tensor of DT_FLOAT.")
     return {"regressions": [{"value": value} for value in values.ravel().tolist()]}

@@ -48,7 +48,11 @@ def _serve(flags: Namespace) -> None:
     if flags.rest_api_port:
         rest_api.start(manager, flags)
     server = grpc_api.start(manager, flags)
-    log.info("Running gRPC at 127.0.0.1:%d%s", flags.port, f" and REST at 127.0.0.1:{flags.rest_api_port}" * bool(flags.rest_api_port))
+    log.info(
+        "Running gRPC at 127.0.0.1:%d%s",
+        flags.port,
+        f" and REST at 127.0.0.1:{flags.rest_api_port}" * bool(flags.rest_api_port),
+    )
     while flags.model_config_file and flags.model_config_file_poll_wait_seconds > 0:
         time.sleep(flags.model_config_file_poll_wait_seconds)
         try:
@@ -65,6 +69,9 @@ def _config(flags: Namespace) -> Any:
     if not base.is_dir():
         raise WorkbenchError(f"{base} is not a folder. Name the folder that holds the numbered versions.")
     if (base / "saved_model.pb").exists():
-        raise WorkbenchError(f"{base} is one version. A base path holds numbered version folders, such as {base.name}/1; name that.")
+        raise WorkbenchError(
+            f"{base} is one version. A base path holds numbered version folders, such as {base.name}/1; "
+            "name that."
+        )
     entry = {"name": flags.model_name, "base_path": str(base), "model_platform": "tensorflow"}
     return protos.ModelServerConfig(model_config_list={"config": [entry]})

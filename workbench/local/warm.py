@@ -24,16 +24,31 @@ def warm(servable: Servable, iterations: int) -> tuple[int, int] | None:
                 if (entry := protos.parsed(protos.PredictionLog, payload)) is None:
                     raise invalid(f"Failed to parse warmup record: {payload[:80]!r} from {path}")
                 if (kind := entry.WhichOneof("log_type")) and kind not in tfs.RUNNABLE_LOGS:
-                    raise ServerError(f"Unsupported log_type for warmup: {entry.DESCRIPTOR.fields_by_name[kind].number}", "UNIMPLEMENTED")
+                    raise ServerError(
+                        f"Unsupported log_type for warmup: {entry.DESCRIPTOR.fields_by_name[kind].number}",
+                        "UNIMPLEMENTED",
+                    )
                 for _ in range(iterations if kind else 0):
                     getattr(servable, kind.removesuffix("_log"))(getattr(entry, kind).request)
                 if records > limits.WARMUP_RECORDS:
-                    raise invalid(f"Number of warmup records exceeds the maximum ({limits.WARMUP_RECORDS}) at {path}")
+                    raise invalid(
+                        f"Number of warmup records exceeds the maximum ({limits.WARMUP_RECORDS}) at {path}"
+                    )
     except tfrecord.DamagedRecord as damage:
         doubt = " (Is this even a TFRecord file?)" * (damage.fault == "corrupted" and not damage.offset)
-        raise ServerError(f"{damage.fault} record at {damage.offset}{doubt}. Please verify your warmup data is in TFRecord format.", "DATA_LOSS") from damage
+        raise ServerError(
+            f"{damage.fault} record at {damage.offset}{doubt}. "
+            "Please verify your warmup data is in TFRecord format.",
+            "DATA_LOSS",
+        ) from damage
     except OSError as error:
         raise ServerError(f"{path}; {error.strerror}", "FAILED_PRECONDITION") from error
     elapsed = int((time.perf_counter() - start) * 1e6)
-    log.info("Finished reading warmup data for model at %s. Number of warmup records read: %d. Elapsed time (microseconds): %d.", path, records, elapsed)
+    log.info(
+        "Finished reading warmup data for model at %s. Number of warmup records read: %d. "
+        "Elapsed time (microseconds): %d.",
+        path,
+        records,
+        elapsed,
+    )
     return records, elapsed

@@ -18,7 +18,15 @@ from workbench.errors import WorkbenchError
 from workbench.text import quoted
 
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, RuntimeError, ValueError)
+_DAMAGE = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+    RuntimeError,
+    ValueError,
+)
 
 
 class _Entry(NamedTuple):
@@ -80,7 +88,9 @@ class Unpacked:
         if entries > limits.ARCHIVE_ENTRIES:
             raise self._refusal(f"it has more than {limits.ARCHIVE_ENTRIES:,} entries")
         if total > most:
-            raise self._refusal(f"it unpacks past the limit of {most // limits.MIB:,} MiB for an archive of its size")
+            raise self._refusal(
+                f"it unpacks past the limit of {most // limits.MIB:,} MiB for an archive of its size"
+            )
 
     def _entries(self, most: int) -> Iterator[_Entry]:
         if zipfile.is_zipfile(self.source):
@@ -88,7 +98,13 @@ class Unpacked:
                 items = packed.infolist()
                 self._check_size(len(items), sum(item.file_size for item in items), most)
                 for item in items:
-                    kind = "link" if stat.S_ISLNK(item.external_attr >> 16) else "folder" if item.is_dir() else "file"
+                    kind = (
+                        "link"
+                        if stat.S_ISLNK(item.external_attr >> 16)
+                        else "folder"
+                        if item.is_dir()
+                        else "file"
+                    )
                     yield _Entry(item.filename, item.file_size, kind, partial(packed.open, item))
         else:
             with tarfile.open(self.source) as tar:
@@ -98,5 +114,6 @@ class Unpacked:
 
     def _refusal(self, reason: str) -> WorkbenchError:
         return WorkbenchError(
-            f"The archive {self.source.name} was not opened: {reason}. Unpack it yourself and open the folder."
+            f"The archive {self.source.name} was not opened: {reason}. "
+            "Unpack it yourself and open the folder."
         )

@@ -21,7 +21,11 @@ def changes(old: Model, new: Model) -> list[Change]:
             found.append(Change(f"The signature {name!r} is gone.", True, name))
         else:
             found += [Change(*change, name) for change in _signature_changes(before, new.signatures[name])]
-    found += [Change(f"The signature {name!r} is new.", False, name) for name in new.signatures if name not in old.signatures]
+    found += [
+        Change(f"The signature {name!r} is new.", False, name)
+        for name in new.signatures
+        if name not in old.signatures
+    ]
     return sorted(found, key=lambda change: not change.breaking)
 
 
@@ -45,10 +49,15 @@ def _model_changes(old: Model, new: Model) -> Iterator[Change]:
 
 def _signature_changes(old: Signature, new: Signature) -> Iterator[tuple[str, bool]]:
     if old.method != new.method:
-        yield f"The method changes from {old.method} to {new.method}.", old.call_method not in ("predict", new.call_method)
+        yield (
+            f"The method changes from {old.method} to {new.method}.",
+            old.call_method not in ("predict", new.call_method),
+        )
     if old.examples and (not new.examples or new.examples.proto != old.examples.proto):
         yield f"The input {old.examples.input!r} no longer takes a serialised {old.examples.proto}.", True
-    for (role, before), after in zip(signature_parts(old).items(), signature_parts(new).values(), strict=True):
+    for (role, before), after in zip(
+        signature_parts(old).items(), signature_parts(new).values(), strict=True
+    ):
         for key in before.keys() - after.keys():
             yield f"The {role} {key!r} is gone.", role != "feature"  # A parser ignores extra features.
         for key, spec in after.items():
@@ -59,7 +68,9 @@ def _signature_changes(old: Signature, new: Signature) -> Iterator[tuple[str, bo
                 yield f"The {role} {key!r} is new{' and required' * required}.", required
 
 
-def _spec_changes(subject: str, old: Any, new: TensorSpec | Feature, is_output: bool) -> Iterator[tuple[str, bool]]:
+def _spec_changes(
+    subject: str, old: Any, new: TensorSpec | Feature, is_output: bool
+) -> Iterator[tuple[str, bool]]:
     if old.dtype != new.dtype:
         yield f"{subject} changes type from {old.dtype} to {new.dtype}.", True
     if old.shape != new.shape:
@@ -75,7 +86,11 @@ def _spec_changes(subject: str, old: Any, new: TensorSpec | Feature, is_output: 
     elif old.feature_list != new.feature_list:
         yield f"{subject} moves between the context and the feature lists.", True
     elif old.default != new.default and old.optional == new.optional:
-        yield f"{subject} changes its default from {listing(old.default or ())} to {listing(new.default or ())}.", False
+        yield (
+            f"{subject} changes its default from {listing(old.default or ())} to "
+            f"{listing(new.default or ())}.",
+            False,
+        )
 
 
 def _within(inner: Shape | None, outer: Shape | None) -> bool:

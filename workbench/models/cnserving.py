@@ -10,7 +10,9 @@ from workbench.models import described
 from workbench.models.model import Model, Options, name_and_version
 
 INFO, TEMPLATE, WARMUP, DESCRIPTION = "model_info", "model_info_dump", "warmup_requests_data", "inputs.toml"
-_WARMUP_KEY = re.compile(r"""^(\ufeff?[ \t]*warmup_file_name[ \t]*:[ \t]*)("[^"\n]*"|'[^'\n]*'|[^\s#]*)""", re.M)
+_WARMUP_KEY = re.compile(
+    r"""^(\ufeff?[ \t]*warmup_file_name[ \t]*:[ \t]*)("[^"\n]*"|'[^'\n]*'|[^\s#]*)""", re.M
+)
 
 
 def recognises(path: Path) -> bool:
@@ -20,7 +22,9 @@ def recognises(path: Path) -> bool:
 def read(path: Path, options: Options) -> Model:
     folder = path.parent if path.is_file() else path
     signatures = {}
-    if description := next((at / DESCRIPTION for at in (folder, folder.parent) if (at / DESCRIPTION).is_file()), None):
+    if description := next(
+        (at / DESCRIPTION for at in (folder, folder.parent) if (at / DESCRIPTION).is_file()), None
+    ):
         signatures = described.read(description, options).signatures
     else:
         with suppress(WorkbenchError):  # A damaged warmup file is for the audit to explain.

@@ -81,6 +81,8 @@ def _specs(tensors: list[Tensor]) -> dict[str, TensorSpec]:
                 f"Use one of {', '.join(dtypes.DTYPES)}."
             )
         if tensor.name in specs or min(tensor.shape, default=0) < -1:
-            raise WorkbenchError(f"Describe {tensor.name!r} once, with sizes of 0 or more, or -1 for an open one.")
+            raise WorkbenchError(
+                f"Describe {tensor.name!r} once, with sizes of 0 or more, or -1 for an open one."
+            )
         specs[tensor.name] = TensorSpec(dtype, tuple(tensor.shape))
     return specs

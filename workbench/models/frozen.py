@@ -58,7 +58,9 @@ def read(path: Path, options: Options) -> Model:
         }
 
     signature = Signature(DEFAULT_SIGNATURE, specs(inputs), specs(outputs), signatures.PREDICT)
-    return Model(path.stem, "frozen_graph", {signature.name: signature}, path, graph=graph.census(found, outputs))
+    return Model(
+        path.stem, "frozen_graph", {signature.name: signature}, path, graph=graph.census(found, outputs)
+    )
 
 
 def wrap(model: Model, folder: PathLike, force: bool = False) -> None:
@@ -87,13 +89,17 @@ def _tensor(name: str) -> str:
 
 
 def _inferred(found: Any, names: list[str]) -> dict[str, TensorSpec]:
-    """Types and shapes as TensorFlow infers them, in a child process; nothing if it cannot import the graph."""
+    """Types and shapes that TensorFlow infers, in a child process; nothing if it cannot import the graph."""
     child = processes.start("workbench.local.shapes", stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-    answer, _ = child.communicate(json.dumps(list(map(_tensor, names))).encode() + b"\n" + found.SerializeToString())
+    answer, _ = child.communicate(
+        json.dumps(list(map(_tensor, names))).encode() + b"\n" + found.SerializeToString()
+    )
     if child.returncode:
         return {}
     return {
-        name: TensorSpec(dtypes.from_tensorflow(dtype), None if shape is None else tuple(shape), _tensor(name))
+        name: TensorSpec(
+            dtypes.from_tensorflow(dtype), None if shape is None else tuple(shape), _tensor(name)
+        )
         for name, (dtype, shape) in zip(names, json.loads(answer), strict=True)
     }
 

@@ -7,14 +7,24 @@ from workbench.models.model import Graph, Op
 
 CALL_OPS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 # Ops that compute nothing, and so say nothing about how much of a graph an engine took over.
-_WIRING = CALL_OPS | {"Const", "Identity", "IdentityN", "NoOp", "Placeholder", "ReadVariableOp", "VarHandleOp"}
+_WIRING = CALL_OPS | {
+    "Const",
+    "Identity",
+    "IdentityN",
+    "NoOp",
+    "Placeholder",
+    "ReadVariableOp",
+    "VarHandleOp",
+}
 _XLA_MARKS = ("_XlaMustCompile", "_XlaCompile")
 
 
 def census(graph: Any, outputs: list[str]) -> Graph:
     functions = {function.signature.name: function for function in graph.library.function}
     ops = [Op(node.name, node.op, "") for node in graph.node]
-    ops += [Op(node.name, node.op, name) for name, function in functions.items() for node in function.node_def]
+    ops += [
+        Op(node.name, node.op, name) for name, function in functions.items() for node in function.node_def
+    ]
     xla = {name for name, function in functions.items() if _compiled(function.attr)}
     precisions, outside = [], 0
     has_engines = any(op.type == "TRTEngineOp" for op in ops)
@@ -54,6 +64,8 @@ def _serving_nodes(graph: Any, functions: dict[str, Any], outputs: list[str]) ->
         pending += [top.pop(name) for name in map(node_name, node.input) if name in top]
     while needed:
         yield (node := needed.pop())
-        if uncalled and node.op != "TRTEngineOp":  # An engine's function is its fallback, not work outside it.
+        if (
+            uncalled and node.op != "TRTEngineOp"
+        ):  # An engine's function is its fallback, not work outside it.
             for name in (node.op, *called_functions(node)):
                 needed += uncalled.pop(name).node_def if name in uncalled else []

@@ -70,5 +70,7 @@ def _dense(dtype: str, shape: tuple[int, ...], default: np.ndarray | None) -> Fe
         return Feature(dtype, None, optional=True)
     if default is None:  # The graph computes the default, so there is one, but we cannot show it.
         return Feature(dtype, shape, optional=True)
-    values = tuple(item.decode(errors="replace") if isinstance(item, bytes) else item for item in default.tolist())
+    values = tuple(
+        item.decode(errors="replace") if isinstance(item, bytes) else item for item in default.tolist()
+    )
     return Feature(dtype, shape, values or None, optional=bool(values))

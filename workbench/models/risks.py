@@ -14,11 +14,25 @@ from workbench.text import count, listing
 STOCK_OPS = Path(__file__).with_name("stock_ops.txt")
 _FILE_OPS = {
     *("ReadFile", "WriteFile", "MatchingFiles", "ImmutableConst", "MatchingFilesDataset"),
-    *("TFRecordDataset", "TFRecordDatasetV2", "TextLineDataset", "FixedLengthRecordDatasetV2", "CSVDatasetV2"),
-    *("WholeFileReaderV2", "TextLineReaderV2", "TFRecordReaderV2", "CreateSummaryFileWriter", "DatasetToTFRecord"),
+    *(
+        "TFRecordDataset",
+        "TFRecordDatasetV2",
+        "TextLineDataset",
+        "FixedLengthRecordDatasetV2",
+        "CSVDatasetV2",
+    ),
+    *(
+        "WholeFileReaderV2",
+        "TextLineReaderV2",
+        "TFRecordReaderV2",
+        "CreateSummaryFileWriter",
+        "DatasetToTFRecord",
+    ),
 }
 _VARIABLE_OPS = {"VarHandleOp", "VariableV2", "Variable"}
-_REWRITTEN = re.compile(r"AccumulateNV2|Xla|Segment.*V2")  # by the runtime or a compiler, so they need no kernel
+_REWRITTEN = re.compile(
+    r"AccumulateNV2|Xla|Segment.*V2"
+)  # by the runtime or a compiler, so they need no kernel
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 
@@ -53,21 +67,36 @@ def risks(model: Model, runtime: str | None = None) -> list[Risk]:
             names = "" if isinstance(subjects, bool) else listing(sorted(subjects))
             found.append(Risk(code, message.replace("{}", names)))
 
-    add("missing_ops", missing_ops(model), "Stock TensorFlow lacks the ops {}: the model loads only on a server built with them.")
-    add("missing_kernels", missing_kernels(model), "Stock TensorFlow has no kernel for {}: a call that reaches one fails.")
+    add(
+        "missing_ops",
+        missing_ops(model),
+        "Stock TensorFlow lacks the ops {}: the model loads only on a server built with them.",
+    )
+    add(
+        "missing_kernels",
+        missing_kernels(model),
+        "Stock TensorFlow has no kernel for {}: a call that reaches one fails.",
+    )
     add("python_ops", ops & _PYTHON_OPS, "The graph calls back into Python ({}), which no server can do.")
-    add("file_ops", ops & _FILE_OPS, "The graph reads or writes files ({}): serve it only if you trust its source.")
+    add(
+        "file_ops",
+        ops & _FILE_OPS,
+        "The graph reads or writes files ({}): serve it only if you trust its source.",
+    )
     add(
         "xla",
         bool(model.graph.xla_functions),
-        f"The model has {count(len(model.graph.xla_functions), 'XLA function')}: TensorFlow Serving refuses to run "
-        "them without --xla_cpu_compilation_enabled or --xla_gpu_compilation_enabled, and compiles for each new shape.",
+        f"The model has {count(len(model.graph.xla_functions), 'XLA function')}: "
+        "TensorFlow Serving refuses to run "
+        "them without --xla_cpu_compilation_enabled or --xla_gpu_compilation_enabled, and compiles for "
+        "each new shape.",
     )
     if runtime and (needed := _release(runtime)) and re.match(r"\d+\.\d", model.tensorflow_version or ""):
         add(
             "newer_tensorflow",
             _release(model.tensorflow_version or "") > needed,
-            f"TensorFlow {model.tensorflow_version} wrote the model, which is newer than the server's {runtime}: "
+            f"TensorFlow {model.tensorflow_version} wrote the model, which is newer than the server's "
+            f"{runtime}: "
             "it may use ops or attributes that the server does not know.",
         )
     if model.format == "saved_model":
@@ -79,14 +108,22 @@ def risks(model: Model, runtime: str | None = None) -> list[Risk]:
         add(
             "tags",
             ("serve",) not in model.tag_sets,
-            f"No MetaGraph is tagged just 'serve': start the server with --saved_model_tags={','.join(model.tags)}.",
+            "No MetaGraph is tagged just 'serve': start the server with "
+            f"--saved_model_tags={','.join(model.tags)}.",
         )
         add("no_signatures", not model.signatures, "The model has no signatures, so no server can call it.")
     signatures = model.signatures.values()
     composite = {
-        key for item in signatures for key, spec in [*item.inputs.items(), *item.outputs.items()] if spec.layout != "dense"
+        key
+        for item in signatures
+        for key, spec in [*item.inputs.items(), *item.outputs.items()]
+        if spec.layout != "dense"
     }
-    add("composite_tensors", composite, "TensorFlow Serving cannot feed or return the sparse or ragged tensors {}.")
+    add(
+        "composite_tensors",
+        composite,
+        "TensorFlow Serving cannot feed or return the sparse or ragged tensors {}.",
+    )
     add(
         "shared_tensor",
         {key for item in signatures for keys in shared_inputs(item.inputs) for key in keys},

@@ -53,9 +53,13 @@ def traced_signatures(meta: Any) -> dict[str, Signature]:
     tracer = Tracer(meta.graph_def)
     found = signatures.decode_all(meta.signature_def)
     try:
-        return {name: replace(signature, examples=tracer.examples(signature)) for name, signature in found.items()}
+        return {
+            name: replace(signature, examples=tracer.examples(signature)) for name, signature in found.items()
+        }
     except (IndexError, StopIteration, AttributeError, RecursionError) as error:
-        raise WorkbenchError("The graph is damaged: an op lacks some of its inputs. Export it again.") from error
+        raise WorkbenchError(
+            "The graph is damaged: an op lacks some of its inputs. Export it again."
+        ) from error
 
 
 def _tags(meta: Any) -> tuple[str, ...]:
@@ -69,4 +73,6 @@ def _chosen(metas: Any, tags: list[str] | None) -> Any:
     if not tags:
         return max(metas, key=lambda meta: "serve" in _tags(meta))
     known = listing("{" + ",".join(_tags(meta)) + "}" for meta in metas)
-    raise WorkbenchError(f"No MetaGraph has exactly the tags {','.join(tags)}. Choose with --tags from: {known}.")
+    raise WorkbenchError(
+        f"No MetaGraph has exactly the tags {','.join(tags)}. Choose with --tags from: {known}."
+    )

@@ -11,7 +11,9 @@ _CHECKPOINT = (
     "is a TensorFlow checkpoint: weights without a serving signature. Restore it in the training code and "
     "export a SavedModel with tf.saved_model.save."
 )
-_TRITON = "Put it in a Triton model folder with a config.pbtxt and open that, or open it from the running server."
+_TRITON = (
+    "Put it in a Triton model folder with a config.pbtxt and open that, or open it from the running server."
+)
 _BY_SUFFIX = {
     ".h5": f"is a Keras HDF5 file, which servers cannot load. {_EXPORT}",
     ".keras": f"is a Keras archive, which servers cannot load. {_EXPORT}",

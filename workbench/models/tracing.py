@@ -14,10 +14,22 @@ from workbench.wire import tensors
 
 # Ops whose output holds the values of one input, and which input that is.
 _SAME_VALUES = dict.fromkeys(
-    ["Identity", "Reshape", "Squeeze", "ExpandDims", "EnsureShape", "PlaceholderWithDefault", "Enter", "Switch"], 0
+    [
+        "Identity",
+        "Reshape",
+        "Squeeze",
+        "ExpandDims",
+        "EnsureShape",
+        "PlaceholderWithDefault",
+        "Enter",
+        "Switch",
+    ],
+    0,
 )
 _SOME_VALUES = _SAME_VALUES | {"TensorArrayReadV3": 2, "TensorArrayScatterV3": 2}
-_SOME_VALUES |= dict.fromkeys(["StridedSlice", "GatherV2", "Pack", "TensorListGetItem", "TensorListFromTensor"], 0)
+_SOME_VALUES |= dict.fromkeys(
+    ["StridedSlice", "GatherV2", "Pack", "TensorListGetItem", "TensorListFromTensor"], 0
+)
 _BRANCH_OPS = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
 _MOST_STEPS = 500  # A damaged graph can hold a cycle.
 
@@ -87,10 +99,16 @@ class Tracer:
             depth, outer = depth + 1, outer.caller
         function = self._functions[name]
         passed = call.input[1:] if call.op in _BRANCH_OPS else call.input
-        arguments = dict(zip((argument.name for argument in function.signature.input_arg), passed, strict=False))
-        return _Scope({node.name: node for node in function.node_def} if depth < 32 else {}, caller, arguments)
+        arguments = dict(
+            zip((argument.name for argument in function.signature.input_arg), passed, strict=False)
+        )
+        return _Scope(
+            {node.name: node for node in function.node_def} if depth < 32 else {}, caller, arguments
+        )
 
-    def _follow(self, scope: _Scope, reference: str, through: dict[str, int], stops: set[str]) -> tuple[_Scope, str]:
+    def _follow(
+        self, scope: _Scope, reference: str, through: dict[str, int], stops: set[str]
+    ) -> tuple[_Scope, str]:
         """The node that a value comes from."""
         for _ in range(_MOST_STEPS):
             name, last = node_name(reference), reference.rpartition(":")[2]

@@ -38,7 +38,9 @@ def signature(config: Any) -> Signature:
 
     def specs(tensors: Any) -> dict[str, TensorSpec]:
         return {
-            item.name: TensorSpec(dtype_of(item), (*batch, *item.dims), optional=getattr(item, "optional", False))
+            item.name: TensorSpec(
+                dtype_of(item), (*batch, *item.dims), optional=getattr(item, "optional", False)
+            )
             for item in tensors
         }
 

@@ -40,7 +40,13 @@ class Outcome:
 
     def to_json(self) -> dict[str, Any]:
         latency = self.latency.to_json() if self.latency else None
-        return {"passed": self.passed, "checks": self.checks, "audit": self.audit.to_json(), "latency": latency, "notes": self.notes}
+        return {
+            "passed": self.passed,
+            "checks": self.checks,
+            "audit": self.audit.to_json(),
+            "latency": latency,
+            "notes": self.notes,
+        }
 
     def __repr__(self) -> str:
         return f"<Outcome: {self.summary}>"
@@ -54,10 +60,15 @@ def run_recipe(path: PathLike, *, force: bool = False, yes: bool = False) -> Out
     file = typed(path)
     recipe = stored.load(Recipe, read_toml(file), file)
     limits.check_range("min_coverage", recipe.limits.min_coverage or 0, 0, 1)
-    if not recipe.latency.measure and (recipe.limits.max_first_call_ms, recipe.limits.max_first_call_ratio) != (None, None):
+    if not recipe.latency.measure and (
+        recipe.limits.max_first_call_ms,
+        recipe.limits.max_first_call_ratio,
+    ) != (None, None):
         raise WorkbenchError(f"{file} limits the first call but does not measure it. Remove one of the two.")
     model = open_model(beside(file, recipe.model) or file.parent, **recipe.model_arguments)
-    if not (model.archive or model.format == "frozen_graph" or (model.path and model.path.is_relative_to(SAMPLES))):
+    if not (
+        model.archive or model.format == "frozen_graph" or (model.path and model.path.is_relative_to(SAMPLES))
+    ):
         return _run(recipe, file, model, force, yes)
     with tempfile.TemporaryDirectory() as folder:
         staging.copy_version(model, copy := Path(folder, "model"))
@@ -68,7 +79,9 @@ def run_recipe(path: PathLike, *, force: bool = False, yes: bool = False) -> Out
 
 def _run(recipe: Recipe, file: Path, model: Model, force: bool, yes: bool) -> Outcome:
     batching = beside(file, recipe.warmup.batching_config)
-    arguments = {"batch_sizes": warmup.allowed_batch_sizes(batching)} | recipe.data.arguments()
+    arguments: dict[str, Any] = {
+        "batch_sizes": warmup.allowed_batch_sizes(batching)
+    } | recipe.data.arguments()
     traffic = build_requests(model, beside(file, recipe.data.file), mapping=recipe.mapping, **arguments)
     rules: dict[str, Any] = {"accelerator": recipe.warmup.accelerator, "batching_config": batching}
     notes, force = list(traffic.notes), force or recipe.warmup.force
@@ -76,12 +89,16 @@ def _run(recipe: Recipe, file: Path, model: Model, force: bool, yes: bool) -> Ou
         written = warmup.write_warmup(model, traffic, force=force, budget=recipe.warmup.budget, **rules)
         notes = [written.summary, *written.notes]
     elif recipe.warmup.write:
-        notes.append("The model has a warmup already, which was checked as it is. Pass --force to replace it.")
+        notes.append(
+            "The model has a warmup already, which was checked as it is. Pass --force to replace it."
+        )
     audit = warmup.check_warmup(model, traffic=traffic, **rules)
     latency, plan = None, recipe.latency
     if plan.measure and audit.passed:
         reload = Reload(plan.reload, plan.name, beside(file, plan.folder), beside(file, plan.config), yes=yes)
-        latency = measure.cold_vs_warm(model, traffic, reloads=plan.reloads, calls=plan.calls, server=plan.server, reload=reload)
+        latency = measure.cold_vs_warm(
+            model, traffic, reloads=plan.reloads, calls=plan.calls, server=plan.server, reload=reload
+        )
     return Outcome(_checks(recipe.limits, audit, latency), audit, latency, notes)
 
 
@@ -89,7 +106,14 @@ def _checks(wanted: Limits, audit: Audit, latency: ColdWarm | None) -> list[dict
     checks = [("audit", audit.verdict, "ok or warnings", audit.passed)]
     if wanted.min_coverage is not None and audit.coverage:
         share = audit.coverage.share
-        checks.append(("coverage", percent(share), f"at least {percent(wanted.min_coverage)}", share >= wanted.min_coverage))
+        checks.append(
+            (
+                "coverage",
+                percent(share),
+                f"at least {percent(wanted.min_coverage)}",
+                share >= wanted.min_coverage,
+            )
+        )
     if latency:
         arm = next(latency.arms[name] for name in (WITH, OBSERVED, WITHOUT) if name in latency.arms)
         first, times = arm["first_call_ms"], arm["first_call_ms"] / arm["steady_ms"]
@@ -97,5 +121,7 @@ def _checks(wanted: Limits, audit: Audit, latency: ColdWarm | None) -> list[dict
         if (most := wanted.max_first_call_ms) is not None:
             checks.append(("first call", duration(first), f"at most {most:g} ms", first <= most))
         if (most := wanted.max_first_call_ratio) is not None:
-            checks.append(("first call against steady", f"{times:.1f} times", f"at most {most:g} times", times <= most))
+            checks.append(
+                ("first call against steady", f"{times:.1f} times", f"at most {most:g} times", times <= most)
+            )
     return [dict(zip(("check", "found", "limit", "passed"), check, strict=True)) for check in checks]

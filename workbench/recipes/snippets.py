@@ -18,8 +18,14 @@ def command(words: list[str], options: Options[str, Any]) -> str:
             parts.append(flag)
         elif value not in (None, False, [], ""):
             is_repeated = isinstance(value, list) and isinstance(value[0], str)
-            items = value if is_repeated else [",".join(map(str, value)) if isinstance(value, list) else value]
-            parts += [part for item in items for part in ([f"{flag}={item}"] if str(item).startswith("-") else [flag, str(item)])]
+            items = (
+                value if is_repeated else [",".join(map(str, value)) if isinstance(value, list) else value]
+            )
+            parts += [
+                part
+                for item in items
+                for part in ([f"{flag}={item}"] if str(item).startswith("-") else [flag, str(item)])
+            ]
     return shlex.join(parts)
 
 
@@ -30,23 +36,47 @@ def model_options(recipe: Recipe) -> dict[str, Any]:
 
 def data_options(recipe: Recipe) -> dict[str, Any]:
     data, mapping = recipe.data, recipe.mapping
-    options = {"data": data.file, "rows": data.rows, "signature": data.signature, "columns": ",".join(data.columns)}
-    options |= {"encoding": data.encoding, "decimal": data.decimal, "outputs": [",".join(keys) or "all" for keys in data.outputs]}
-    for name, values in (("map", mapping.sources), ("pad", mapping.pad), ("fill", mapping.fill), ("max_length", mapping.max_length)):
+    options = {
+        "data": data.file,
+        "rows": data.rows,
+        "signature": data.signature,
+        "columns": ",".join(data.columns),
+    }
+    options |= {
+        "encoding": data.encoding,
+        "decimal": data.decimal,
+        "outputs": [",".join(keys) or "all" for keys in data.outputs],
+    }
+    for name, values in (
+        ("map", mapping.sources),
+        ("pad", mapping.pad),
+        ("fill", mapping.fill),
+        ("max_length", mapping.max_length),
+    ):
         options[name] = [str(value) if key == EVERY else f"{key}={value}" for key, value in values.items()]
     changed = _changed(mapping)
-    return model_options(recipe) | options | {key: changed.get(key) for key in ("keep", "buckets", "image_scale")}
+    return (
+        model_options(recipe)
+        | options
+        | {key: changed.get(key) for key in ("keep", "buckets", "image_scale")}
+    )
 
 
 def call(function: str, *arguments: str, **options: Any) -> str:
     """`arguments` are code, and `options` are values."""
-    parts = [*arguments, *(f"{key}={value!r}" for key, value in options.items() if value not in (None, False, []))]
+    parts = [
+        *arguments,
+        *(f"{key}={value!r}" for key, value in options.items() if value not in (None, False, [])),
+    ]
     line = f"{function}({', '.join(parts)})"
     return line if len(line) <= 100 else f"{function}(\n" + "".join(f"    {part},\n" for part in parts) + ")"
 
 
 def opening(recipe: Recipe) -> str:
-    return f"import workbench as wb\n\nmodel = {call('wb.open_model', repr(recipe.model), **recipe.model_arguments)}"
+    return (
+        "import workbench as wb\n\nmodel = "
+        f"{call('wb.open_model', repr(recipe.model), **recipe.model_arguments)}"
+    )
 
 
 def building(recipe: Recipe) -> str:
@@ -62,17 +92,25 @@ def notebook(recipe: Recipe, first: str | None = None, runs_locally: bool = True
     steps = {
         "What the model takes": f"{first or opening(recipe)}\nmodel",
         "The requests": f"{building(recipe)}\nrequests",
-        "The warmup that they need. `wb.write_warmup(model, requests)` writes it.": call("wb.plan_warmup", "model", "requests", budget=recipe.warmup.budget, **rules),
+        "The warmup that they need. `wb.write_warmup(model, requests)` writes it.": call(
+            "wb.plan_warmup", "model", "requests", budget=recipe.warmup.budget, **rules
+        ),
     }
     if runs_locally:
-        steps["Cold against warm"] = f"run = {call('wb.cold_vs_warm', 'model', 'requests', reloads=recipe.latency.reloads)}\nprint(run.summary)\nrun.figure()"
+        steps["Cold against warm"] = (
+            "run = "
+            f"{call('wb.cold_vs_warm', 'model', 'requests', reloads=recipe.latency.reloads)}\n"
+            "print(run.summary)\nrun.figure()"
+        )
     cells: list[dict[str, Any]] = []
     for heading, code in steps.items():
         cells.append({"cell_type": "markdown", "source": heading})
         cells.append({"cell_type": "code", "source": code, "outputs": [], "execution_count": None})
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
     cells = [{"id": f"cell-{number}", "metadata": {}, **cell} for number, cell in enumerate(cells)]
-    return json.dumps({"cells": cells, "metadata": {"kernelspec": kernel}, "nbformat": 4, "nbformat_minor": 5}, indent=1)
+    return json.dumps(
+        {"cells": cells, "metadata": {"kernelspec": kernel}, "nbformat": 4, "nbformat_minor": 5}, indent=1
+    )
 
 
 def _changed(mapping: Mapping) -> dict[str, Any]:

@@ -42,7 +42,9 @@ def connect(server: str | Settings, **options: Any) -> Server:
 def resolved(server: str | Settings, **options: Any) -> Settings:
     if isinstance(server, str) and ":" not in server:
         if server not in (saved := saved_servers()):
-            raise WorkbenchError(f"No server is saved as {server!r}.{suggestion(server, saved)} Give host:port or a URL.")
+            raise WorkbenchError(
+                f"No server is saved as {server!r}.{suggestion(server, saved)} Give host:port or a URL."
+            )
         server = saved[server]
     return replace(Settings(server) if isinstance(server, str) else server, **options)
 
@@ -57,21 +59,27 @@ def detected(settings: Settings) -> Settings:
     address = settings.address
     if address.protocol:
         if not address.tls and (settings.ca_file or settings.cert_file):
-            raise WorkbenchError(f"{address.url} does not use TLS, so it has no use for certificates. Write {address._replace(tls=True).url}.")
+            raise WorkbenchError(
+                f"{address.url} does not use TLS, so it has no use for certificates. "
+                f"Write {address._replace(tls=True).url}."
+            )
         return settings
     reach.check(settings)
     for tls in _tls_choices(settings):
         for protocol in list(PROTOCOLS)[:-1]:
             candidate = replace(settings, url=address._replace(protocol=protocol, tls=tls).url)
             try:
-                with protocol_class(candidate)(replace(candidate, timeout=min(settings.timeout, _PROBE_SECONDS))) as server:
+                with protocol_class(candidate)(
+                    replace(candidate, timeout=min(settings.timeout, _PROBE_SECONDS))
+                ) as server:
                     server.identify()
                 return candidate
             except ServerError as error:
                 if error.code in ("UNAUTHENTICATED", "PERMISSION_DENIED", "DEADLINE_EXCEEDED"):
                     raise
     raise ServerError(
-        f"{address.authority} answers, but in no protocol that we know. For a JSON service give its whole URL, "
+        f"{address.authority} answers, but in no protocol that we know. "
+        "For a JSON service give its whole URL, "
         f"like http://{address.authority}/predict; for TLS with client certificates, give those.",
         "UNIMPLEMENTED",
     )

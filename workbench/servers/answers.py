@@ -17,6 +17,8 @@ from workbench.text import count, duration, listing, shape_text
 from workbench.warmup import browse
 from workbench.wire import json_values
 
+AGREE = "The outputs agree."
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Answers:
@@ -32,7 +34,9 @@ class Answers:
         for request, reply in zip(self.requests, self.replies, strict=True):
             size = request.batch_size
             for key, array in reply.outputs.items():
-                rows = [array[row, ...] for row in range(size)] if array.shape[:1] == (size,) else [array] * size
+                rows = (
+                    [array[row, ...] for row in range(size)] if array.shape[:1] == (size,) else [array] * size
+                )
                 columns.setdefault(key, []).extend(rows)
         return columns
 
@@ -40,10 +44,16 @@ class Answers:
     def summary(self) -> str:
         versions = list(dict.fromkeys(reply.version for reply in self.replies if reply.version))
         who = f"Version {listing(versions)}" if versions else "The server"
-        rows, times = count(sum(item.batch_size for item in self.requests), "row"), [reply.ms for reply in self.replies]
+        rows, times = (
+            count(sum(item.batch_size for item in self.requests), "row"),
+            [reply.ms for reply in self.replies],
+        )
         if len(times) == 1:
             return f"{who} answered {rows} in {duration(times[0])}."
-        return f"{who} answered {rows} in {len(times):,} calls: {duration(times[0])} for the first, {duration(median(times[1:]))} for a usual one."
+        return (
+            f"{who} answered {rows} in {len(times):,} calls: "
+            f"{duration(times[0])} for the first, {duration(median(times[1:]))} for a usual one."
+        )
 
     def rows(self, most: int | None = None) -> list[dict[str, Any]]:
         """Outputs, then the inputs that gave them."""
@@ -55,22 +65,35 @@ class Answers:
             for index in range(request.batch_size):
                 at = len(table)
                 row = {"row": request.rows[index] + 1 if request.rows else at + 1}
-                outputs = {f"→ {key}": browse.cell(items[at]) for key, items in self.outputs.items() if at < len(items)}
+                outputs = {
+                    f"→ {key}": browse.cell(items[at])
+                    for key, items in self.outputs.items()
+                    if at < len(items)
+                }
                 table.append(row | outputs | browse.apart(inputs[index % len(inputs)], row))
         return table[:most]
 
     def differences(self, other: "Answers", tolerance: float = 1e-6) -> list[dict[str, Any]]:
-        """For each output: the largest difference from `other`, and the rows that differ by more than `tolerance`."""
-        found = []
+        """For each output: the largest difference from `other`, and the rows that pass `tolerance`."""
+        found: list[dict[str, Any]] = []
         for key in dict.fromkeys([*self.outputs, *other.outputs]):
             if key not in self.outputs or key not in other.outputs:
                 side = "first" if key in self.outputs else "second"
-                found.append({"output": key, "largest": None, "rows": [], "note": f"only the {side} gives it"})
+                found.append(
+                    {"output": key, "largest": None, "rows": [], "note": f"only the {side} gives it"}
+                )
                 continue
             pairs = list(zip(self.outputs[key], other.outputs[key], strict=False))
             gaps = [_gap(*pair) for pair in pairs]
             rows = [row for row, gap in enumerate(gaps, 1) if gap > tolerance]
-            shapes = next((f"shapes {shape_text(a.shape)} and {shape_text(b.shape)}" for a, b in pairs if a.shape != b.shape), "")
+            shapes = next(
+                (
+                    f"shapes {shape_text(a.shape)} and {shape_text(b.shape)}"
+                    for a, b in pairs
+                    if a.shape != b.shape
+                ),
+                "",
+            )
             largest = max(filter(math.isfinite, gaps), default=None)
             note = shapes or ("text or non-finite values differ" if math.inf in gaps else "")
             found.append({"output": key, "largest": largest, "rows": rows, "note": note})
@@ -115,9 +138,23 @@ def send(
 def difference_summary(differences: Sequence[dict[str, Any]]) -> str:
     changed = [item for item in differences if item["rows"] or item["note"]]
     if not changed:
-        return "The outputs agree."
+        return AGREE
     largest = max(item["largest"] or 0 for item in changed)
-    return f"The outputs differ in {listing(item['output'] for item in changed)}" + (f", by up to {largest:.3g}." if largest else ".")
+    return f"The outputs differ in {listing(item['output'] for item in changed)}" + (
+        f", by up to {largest:.3g}." if largest else "."
+    )
+
+
+def difference_rows(differences: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [
+        {
+            "output": item["output"],
+            "largest difference": item["largest"],
+            "rows that differ": listing(item["rows"], 12),
+            "note": item["note"],
+        }
+        for item in differences
+    ]
 
 
 def _as_declared(reply: Reply, signature: Signature | None) -> Reply:
@@ -132,7 +169,9 @@ def _gap(one: np.ndarray, other: np.ndarray) -> float:
     if one.shape != other.shape or one.dtype.hasobject or other.dtype.hasobject:
         return 0.0 if np.array_equal(one, other) else math.inf
     unequal = (one != other) & ((one == one) | (other == other))
-    gaps = [abs(a - b) for a, b in zip(one[unequal].tolist(), other[unequal].tolist(), strict=True)]  # exact for int64
+    gaps = [
+        abs(a - b) for a, b in zip(one[unequal].tolist(), other[unequal].tolist(), strict=True)
+    ]  # exact for int64
     return float(max((math.inf if gap != gap else gap for gap in gaps), default=0))
 
 

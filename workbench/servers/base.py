@@ -81,7 +81,11 @@ class Server:
         timeout: float | None = None,
     ) -> Reply:
         signature = name.signatures.get(request.signature) if isinstance(name, Model) else None
-        return self.timed(Target(name.name if isinstance(name, Model) else name, version, label, signature), request, timeout)
+        return self.timed(
+            Target(name.name if isinstance(name, Model) else name, version, label, signature),
+            request,
+            timeout,
+        )
 
     def timed(self, target: Target, request: Request, timeout: float | None = None) -> Reply:
         prepared = self.prepare(self.checked(target), request)

@@ -22,7 +22,8 @@ from urllib.parse import urlsplit
 {connection}
 headers = {{"content-type": "application/json", **{headers}}}
 for url, body in {posts}:
-    connection.request("POST", urlsplit(url)._replace(scheme="", netloc="").geturl(), json.dumps(body), headers)
+    path = urlsplit(url)._replace(scheme="", netloc="").geturl()
+    connection.request("POST", path, json.dumps(body), headers)
     print(connection.getresponse().read().decode())"""
 
 _TFS = """import os
@@ -32,7 +33,8 @@ from pathlib import Path
 import grpc
 import numpy as np
 import tensorflow as tf
-from tensorflow_serving.apis import classification_pb2, predict_pb2, prediction_service_pb2_grpc, regression_pb2
+from tensorflow_serving.apis import classification_pb2, predict_pb2, regression_pb2
+from tensorflow_serving.apis import prediction_service_pb2_grpc
 
 options = [("grpc.max_receive_message_length", -1)]
 channel = {channel}
@@ -67,7 +69,9 @@ def over_http(settings: Settings, posts: list[tuple[str, Any]]) -> str:
     address = settings.address
     connection = f"connection = HTTPConnection({address.host!r}, {address.port}, timeout={settings.timeout})"
     if address.tls:
-        chain = f"context.load_cert_chain({settings.cert_file!r}, {settings.key_file!r})\n" * bool(settings.cert_file)
+        chain = f"context.load_cert_chain({settings.cert_file!r}, {settings.key_file!r})\n" * bool(
+            settings.cert_file
+        )
         connection = connection.replace("HTTPC", "HTTPSC", 1).removesuffix(")") + ", context=context)"
         connection = f"context = ssl.create_default_context(cafile={settings.ca_file!r})\n{chain}{connection}"
     listed = "".join(f"    {post!r},\n" for post in posts)
@@ -75,15 +79,23 @@ def over_http(settings: Settings, posts: list[tuple[str, Any]]) -> str:
 
 
 def with_own_client(settings: Settings, calls: Calls) -> str:
-    return (_triton if settings.address.protocol.startswith("triton") else _tensorflow_serving)(settings, calls)
+    return (_triton if settings.address.protocol.startswith("triton") else _tensorflow_serving)(
+        settings, calls
+    )
 
 
 def _tensorflow_serving(settings: Settings, calls: Calls) -> str:
     address = settings.address
     channel = f"grpc.insecure_channel({address.authority!r}, options)"
     if address.tls:
-        files = (f"Path({path!r}).read_bytes()" if path else "None" for path in (settings.ca_file, settings.key_file, settings.cert_file))
-        channel = f"grpc.secure_channel({address.authority!r}, grpc.ssl_channel_credentials({', '.join(files)}), options)"
+        files = (
+            f"Path({path!r}).read_bytes()" if path else "None"
+            for path in (settings.ca_file, settings.key_file, settings.cert_file)
+        )
+        channel = (
+            f"grpc.secure_channel({address.authority!r}, grpc.ssl_channel_credentials({', '.join(files)}), "
+            "options)"
+        )
     lines = [_TFS.format(channel=channel, headers=_headers(settings))]
     for target, request in calls:
         method = tfs.METHODS[request.method]
@@ -95,7 +107,10 @@ def _tensorflow_serving(settings: Settings, calls: Calls) -> str:
             if request.method == "predict":
                 lines.append(f"request.inputs[{key!r}].CopyFrom(tf.make_tensor_proto({_array(array)}))")
             else:
-                lines += [f"request.input.example_list.examples.add().ParseFromString({item!r})" for item in array.flat]
+                lines += [
+                    f"request.input.example_list.examples.add().ParseFromString({item!r})"
+                    for item in array.flat
+                ]
         lines += [f"request.output_filter.extend({list(request.outputs)!r})"] * bool(request.outputs)
         lines.append(f"print(stub.{method.rpc}(request, timeout={settings.timeout}, metadata=metadata))\n")
     return "\n".join(lines).rstrip()
@@ -104,9 +119,15 @@ def _tensorflow_serving(settings: Settings, calls: Calls) -> str:
 def _triton(settings: Settings, calls: Calls) -> str:
     address, target = settings.address, calls[0][0]
     is_grpc = address.protocol.endswith("grpc")
-    arguments = [repr(address.authority + address.path), *[f"network_timeout={settings.timeout}"] * (not is_grpc)]
+    arguments = [
+        repr(address.authority + address.path),
+        *[f"network_timeout={settings.timeout}"] * (not is_grpc),
+    ]
     if address.tls and is_grpc:
-        arguments.append(f"ssl=True, root_certificates={settings.ca_file!r}, private_key={settings.key_file!r}, certificate_chain={settings.cert_file!r}")
+        arguments.append(
+            f"ssl=True, root_certificates={settings.ca_file!r}, private_key={settings.key_file!r}, "
+            f"certificate_chain={settings.cert_file!r}"
+        )
     elif address.tls:
         files = {"ca_certs": settings.ca_file, "certfile": settings.cert_file, "keyfile": settings.key_file}
         arguments.append(f"ssl=True, ssl_options={ {key: path for key, path in files.items() if path}!r}")

@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from workbench import dtypes
 from workbench.errors import WorkbenchError, suggestion
 from workbench.spec import Examples, Request, Signature, strings
 from workbench.wire import examples, json_values, protos
-
 
 
 def to_text(request: Request, signature: Signature) -> str:
@@ -19,7 +17,10 @@ def to_text(request: Request, signature: Signature) -> str:
     for key, array in request.inputs.items():
         text = json_values.dumps(json_values.from_array(array))
         if signature.examples and signature.examples.input == key and array.ndim == 1:
-            rows = [json.dumps(examples.decode(item) or {}, ensure_ascii=False, default=json_values.from_bytes) for item in array]
+            rows = [
+                json.dumps(examples.decode(item) or {}, ensure_ascii=False, default=json_values.from_bytes)
+                for item in array
+            ]
             text = "[\n    " + ",\n    ".join(rows) + "\n  ]"
         lines.append(f"  {json_values.dumps(key)}: {text}")
     return "{\n" + ",\n".join(lines) + "\n}"
@@ -30,11 +31,15 @@ def from_text(text: str, original: Request, signature: Signature) -> Request:
     try:
         document = dict(json.loads(text))
     except (ValueError, TypeError, RecursionError) as error:
-        raise WorkbenchError(f"The request is not a JSON object of inputs: {error}. Mend it and send again.") from error
+        raise WorkbenchError(
+            f"The request is not a JSON object of inputs: {error}. Mend it and send again."
+        ) from error
     inputs = {}
     for key, value in document.items():
         if key not in signature.inputs:
-            raise WorkbenchError(f"The signature has no input {key!r}.{suggestion(str(key), signature.inputs)}")
+            raise WorkbenchError(
+                f"The signature has no input {key!r}.{suggestion(str(key), signature.inputs)}"
+            )
         try:
             inputs[key] = _array(key, value, signature)
         except (WorkbenchError, ValueError) as error:
@@ -46,7 +51,12 @@ def from_text(text: str, original: Request, signature: Signature) -> Request:
 
 def _array(key: str, value: Any, signature: Signature) -> np.ndarray:
     parsed = signature.examples
-    if parsed and parsed.input == key and isinstance(value, list) and all(isinstance(item, dict) and not json_values.is_base64(item) for item in value):
+    if (
+        parsed
+        and parsed.input == key
+        and isinstance(value, list)
+        and all(isinstance(item, dict) and not json_values.is_base64(item) for item in value)
+    ):
         return strings([_example(item, parsed) for item in value])
     return json_values.to_array(value, signature.inputs[key].dtype)
 
@@ -58,6 +68,12 @@ def _example(features: dict[str, Any], parsed: Examples) -> bytes:
             raise WorkbenchError(f"The graph parses no feature {name!r}.{suggestion(name, parsed.features)}")
         feature = parsed.features[name]
         for step in value if feature.feature_list and isinstance(value, list) else [value]:
-            message = example.feature_lists.feature_list[name].feature.add() if feature.feature_list else example.context.feature[name]
-            getattr(message, examples.LIST_FIELDS[feature.dtype]).value.extend(json_values.to_array(step, feature.dtype).ravel().tolist())
+            message = (
+                example.feature_lists.feature_list[name].feature.add()
+                if feature.feature_list
+                else example.context.feature[name]
+            )
+            getattr(message, examples.LIST_FIELDS[feature.dtype]).value.extend(
+                json_values.to_array(step, feature.dtype).ravel().tolist()
+            )
     return bytes(example.SerializeToString())

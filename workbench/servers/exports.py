@@ -35,18 +35,33 @@ def export(
     if format == "perf-analyzer":
         yield json_values.dumps({"data": [row for request in requests for row in _perf_rows(model, request)]})
     elif format in ("curl", "python"):
-        usual = "triton+grpc://localhost" if model.config else "cnserving://localhost" if model.format == "cnserving" else "tfs+grpc://localhost"
+        usual = (
+            "triton+grpc://localhost"
+            if model.config
+            else "cnserving://localhost"
+            if model.format == "cnserving"
+            else "tfs+grpc://localhost"
+        )
         settings = detected(resolved(server or usual))
-        calls = ((Target(name or model.name, version, label, model.signatures.get(item.signature)), item) for item in requests)
+        calls = (
+            (Target(name or model.name, version, label, model.signatures.get(item.signature)), item)
+            for item in requests
+        )
         if format == "curl":
             yield from (_curl(settings, *call) for call in calls)
         elif settings.address.protocol in ("tfs+http", "http"):
-            yield client_code.over_http(settings, [post for call in calls for post in _posts(settings, *call)])
+            yield client_code.over_http(
+                settings, [post for call in calls for post in _posts(settings, *call)]
+            )
         else:
             yield client_code.with_own_client(settings, list(calls))
     else:
         for request in requests:
-            body = kserve.json_body(request) if format == "kserve" else tfs_json.predict_body(request, format == "tfs-row")
+            body = (
+                kserve.json_body(request)
+                if format == "kserve"
+                else tfs_json.predict_body(request, format == "tfs-row")
+            )
             yield json_values.dumps(body)
 
 
@@ -70,22 +85,42 @@ def _curl(settings: Settings, target: Target, request: Request) -> str:
     """The body is one line of JSON in a quoted here-document, so the shell reads nothing in it."""
     files = {"--cacert": settings.ca_file, "--cert": settings.cert_file, "--key": settings.key_file}
     options = [f"{flag} {shlex.quote(path)}" for flag, path in files.items() if path]
-    options += [f'-H "{name}: {settings.prefix(name)}${{{variable}}}"' for name, variable in settings.variables.items()]
-    start = " ".join([f"curl -sS --globoff --max-time {settings.timeout:g} -H 'content-type: application/json'", *options])
-    note = ["# curl cannot speak gRPC, so this assumes the server's usual HTTP port."] * (settings.address.protocol in _HTTP_TWINS)
+    options += [
+        f'-H "{name}: {settings.prefix(name)}${{{variable}}}"'
+        for name, variable in settings.variables.items()
+    ]
+    start = " ".join(
+        [f"curl -sS --globoff --max-time {settings.timeout:g} -H 'content-type: application/json'", *options]
+    )
+    note = ["# curl cannot speak gRPC, so this assumes the server's usual HTTP port."] * (
+        settings.address.protocol in _HTTP_TWINS
+    )
     posts = _posts(settings, target, request)
-    return "\n".join([*note, *(f"{start} {shlex.quote(url)} --data-binary @- <<'JSON'\n{json_values.dumps(body)}\nJSON" for url, body in posts)])
+    return "\n".join(
+        [
+            *note,
+            *(
+                f"{start} {shlex.quote(url)} --data-binary @- <<'JSON'\n{json_values.dumps(body)}\nJSON"
+                for url, body in posts
+            ),
+        ]
+    )
 
 
 def _perf_rows(model: Model, request: Request) -> list[dict[str, Any]]:
     """perf_analyzer makes the batches itself, where the model has a batch dimension."""
     if (model.config and not model.max_batch_size) or not tfs_json.has_rows(request.inputs):
         return [{key: _perf_tensor(array) for key, array in request.inputs.items()}]
-    return [{key: _perf_tensor(array[row, ...]) for key, array in request.inputs.items()} for row in range(request.kind.batch_size)]
+    return [
+        {key: _perf_tensor(array[row, ...]) for key, array in request.inputs.items()}
+        for row in range(request.kind.batch_size)
+    ]
 
 
 def _perf_tensor(array: np.ndarray) -> dict[str, Any]:
     content = json_values.from_array(array.ravel())
-    if array.dtype.itemsize == 2 and "float" in array.dtype.name or any(map(json_values.is_base64, content)):
+    if (array.dtype.itemsize == 2 and "float" in array.dtype.name) or any(
+        map(json_values.is_base64, content)
+    ):
         content = {"b64": base64.b64encode(kserve.to_raw(array)).decode()}
     return {"content": content, "shape": list(array.shape) or [1]}

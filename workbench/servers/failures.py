@@ -4,15 +4,25 @@ from workbench.errors import ServerError
 from workbench.servers.settings import Settings
 
 _BY_TEXT = {
-    "Expects arg[": "An input has the wrong type, and servers cast nothing. Build the request from the server's own signature.",
-    "data-type": "An input has the wrong type, and servers cast nothing. Build the request from the server's own signature.",
+    "Expects arg[": (
+        "An input has the wrong type, and servers cast nothing. "
+        "Build the request from the server's own signature."
+    ),
+    "data-type": (
+        "An input has the wrong type, and servers cast nothing. "
+        "Build the request from the server's own signature."
+    ),
     "Data types don't match": "A feature has the wrong type. Build the request from this version's files.",
     "Servable not found": "Check the model's name and version: the server has not loaded this one.",
-    "unknown model": "Check the model's name, and that it is loaded; `workbench servers test` lists the models.",
+    "unknown model": (
+        "Check the model's name, and that it is loaded; `workbench servers test` lists the models."
+    ),
     "batch-size must be": "Use a batch size up to the model's max_batch_size.",
     "version label": "Use a label from the server's models.config, or a version number.",
     "XLA compilation disabled": "Start the server with --xla_cpu_compilation_enabled.",
-    "Could not parse example": "This input takes serialised tf.Examples. Name the model's files with --model.",
+    "Could not parse example": (
+        "This input takes serialised tf.Examples. Name the model's files with --model."
+    ),
 }
 _CREDENTIALS = "Check the token or header, and the environment variable that holds it."
 _BY_CODE = {
@@ -21,14 +31,19 @@ _BY_CODE = {
     "NOT_FOUND": "Check the model's name and version, and the address.",
     "UNAUTHENTICATED": _CREDENTIALS,
     "PERMISSION_DENIED": _CREDENTIALS,
-    "UNIMPLEMENTED": "It does not offer this call. Check the protocol, or give a bare host:port to have it detected.",
+    "UNIMPLEMENTED": (
+        "It does not offer this call. Check the protocol, or give a bare host:port to have it detected."
+    ),
     "RESOURCE_EXHAUSTED": "Use a smaller batch, or try again later.",
 }
 
 
 def answered(settings: Settings, code: str, detail: str) -> ServerError:
     detail = " ".join(settings.scrubbed(detail).split())[:700].rstrip(".")
-    advice = next((text for part, text in _BY_TEXT.items() if part in detail), _BY_CODE.get(code, "Its log may say more."))
+    advice = next(
+        (text for part, text in _BY_TEXT.items() if part in detail),
+        _BY_CODE.get(code, "Its log may say more."),
+    )
     return ServerError(f"{settings.address.authority} answered {code}: {detail}. {advice}", code)
 
 
@@ -43,7 +58,8 @@ def timed_out(settings: Settings, seconds: float) -> ServerError:
 def dropped(settings: Settings, detail: str) -> ServerError:
     tls = "wants no client certificate" if settings.address.tls else "does not need TLS"
     return ServerError(
-        f"The connection to {settings.address.authority} failed or was dropped ({settings.scrubbed(detail)[:200]}). "
+        f"The connection to {settings.address.authority} failed or was dropped "
+        f"({settings.scrubbed(detail)[:200]}). "
         f"Check that the server is running, speaks this protocol on this port, and {tls}.",
         "UNAVAILABLE",
     )

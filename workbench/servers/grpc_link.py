@@ -29,7 +29,9 @@ class GrpcLink:
         address, options = settings.address, list(_OPTIONS.items())
         target = f"dns:///{address.authority}"
         if address.tls:
-            credentials = grpc.ssl_channel_credentials(*map(_pem, (settings.ca_file, settings.key_file, settings.cert_file)))
+            credentials = grpc.ssl_channel_credentials(
+                *map(_pem, (settings.ca_file, settings.key_file, settings.cert_file))
+            )
             self._channel = grpc.secure_channel(target, credentials, options)
         else:
             self._channel = grpc.insecure_channel(target, options)
@@ -45,10 +47,14 @@ class GrpcLink:
     def call(self, method: str, content: bytes, timeout: float | None = None) -> bytes:
         return self.exchange(method, content, timeout, False)[0]
 
-    def exchange(self, method: str, content: bytes, timeout: float | None = None, trailers: bool = True) -> tuple[bytes, dict[str, Any]]:
+    def exchange(
+        self, method: str, content: bytes, timeout: float | None = None, trailers: bool = True
+    ) -> tuple[bytes, dict[str, Any]]:
         timeout = timeout or self._settings.timeout
         try:
-            stub = self._methods.get(method) or self._methods.setdefault(method, self._channel.unary_unary(method))
+            stub = self._methods.get(method) or self._methods.setdefault(
+                method, self._channel.unary_unary(method)
+            )
             if not trailers:
                 return stub(content, timeout, self._metadata), {}
             reply, call = stub.with_call(content, timeout, self._metadata)

@@ -12,7 +12,19 @@ from workbench.servers import failures, reach
 from workbench.servers.settings import Settings
 
 JSON = {"content-type": "application/json"}
-_CODES = {400: "INVALID_ARGUMENT", 401: "UNAUTHENTICATED", 403: "PERMISSION_DENIED", 404: "NOT_FOUND", 405: "UNIMPLEMENTED", 413: "RESOURCE_EXHAUSTED", 422: "INVALID_ARGUMENT", 429: "RESOURCE_EXHAUSTED", 501: "UNIMPLEMENTED", 503: "UNAVAILABLE", 504: "DEADLINE_EXCEEDED"}
+_CODES = {
+    400: "INVALID_ARGUMENT",
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    405: "UNIMPLEMENTED",
+    413: "RESOURCE_EXHAUSTED",
+    422: "INVALID_ARGUMENT",
+    429: "RESOURCE_EXHAUSTED",
+    501: "UNIMPLEMENTED",
+    503: "UNAVAILABLE",
+    504: "DEADLINE_EXCEEDED",
+}
 
 
 class Answer(NamedTuple):
@@ -27,7 +39,7 @@ class _Remaining(dict[str, float]):
         super().__init__(read=seconds)
         self.end = time.monotonic() + seconds
 
-    def get(self, *_: Any) -> float:  # type: ignore[override]
+    def get(self, *_: Any) -> float:
         return max(self.end - time.monotonic(), 0.001)
 
 
@@ -46,29 +58,46 @@ class HttpLink:
         if self._probe:
             self._exchange(self._probe, None, {}, min(self._settings.timeout, reach.CONNECT_SECONDS))
 
-    def send(self, path: str, content: bytes | None = None, timeout: float | None = None, headers: dict[str, str] = JSON) -> Answer:
+    def send(
+        self,
+        path: str,
+        content: bytes | None = None,
+        timeout: float | None = None,
+        headers: dict[str, str] = JSON,
+    ) -> Answer:
         """POST with `content`, else GET."""
         status, answer = self._exchange(path, content, headers, timeout or self._settings.timeout)
         if 300 <= status < 400:
-            raise ServerError(f"{self._settings.address.authority} answered with a redirect, which is never followed. Use the final address.")
+            raise ServerError(
+                f"{self._settings.address.authority} answered with a redirect, which is never followed. "
+                "Use the final address."
+            )
         if status >= 400:
-            raise failures.answered(self._settings, _CODES.get(status, "INTERNAL"), f"HTTP {status}, {_reason(answer.content)}")
+            raise failures.answered(
+                self._settings, _CODES.get(status, "INTERNAL"), f"HTTP {status}, {_reason(answer.content)}"
+            )
         return answer
 
     def close(self) -> None:
         self._client.close()
 
-    def _exchange(self, path: str, content: bytes | None, headers: dict[str, str], seconds: float) -> tuple[int, Answer]:
+    def _exchange(
+        self, path: str, content: bytes | None, headers: dict[str, str], seconds: float
+    ) -> tuple[int, Answer]:
         remaining, body = _Remaining(seconds), bytearray()
         method = "GET" if content is None else "POST"
         try:
-            with self._client.stream(method, self._base + path, content=content, headers=headers, extensions={"timeout": remaining}) as response:
+            with self._client.stream(
+                method, self._base + path, content=content, headers=headers, extensions={"timeout": remaining}
+            ) as response:
                 for chunk in response.iter_bytes():
                     body += chunk
                     if time.monotonic() > remaining.end:
                         raise failures.timed_out(self._settings, seconds)
                     if len(body) > limits.REQUEST_BYTES:
-                        raise failures.unreadable(self._settings, f"it is over {limits.REQUEST_BYTES // limits.MIB} MiB")
+                        raise failures.unreadable(
+                            self._settings, f"it is over {limits.REQUEST_BYTES // limits.MIB} MiB"
+                        )
         except httpx.TimeoutException:
             raise failures.timed_out(self._settings, seconds) from None
         except (httpx.HTTPError, httpx.InvalidURL, OSError, RuntimeError) as error:
@@ -85,12 +114,20 @@ def parsed(content: bytes) -> Any:
 
 
 def _described(content: bytes) -> str:
-    return "an HTML page" if content.lstrip()[:1] == b"<" else repr(content[:2000].decode(errors="replace")) if content else "empty"
+    return (
+        "an HTML page"
+        if content.lstrip()[:1] == b"<"
+        else repr(content[:2000].decode(errors="replace"))
+        if content
+        else "empty"
+    )
 
 
 def _reason(content: bytes) -> str:
     try:
         document = parsed(content)
-        return str(document.get("error") or document.get("detail") or document).encode(errors="replace").decode()
+        return (
+            str(document.get("error") or document.get("detail") or document).encode(errors="replace").decode()
+        )
     except (ValueError, AttributeError):
         return _described(content)

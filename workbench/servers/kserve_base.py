@@ -32,8 +32,10 @@ class Kserve(Server):
         """How many requests the model has run since it was loaded, warmup included."""
         raise NotImplementedError
 
-    def load(self, name: str, timeout: float, config: str | None = None, files: dict[str, bytes] | None = None) -> None:
-        """`config` is a whole configuration as JSON; `files`, by relative path, replace the model's folder."""
+    def load(
+        self, name: str, timeout: float, config: str | None = None, files: dict[str, bytes] | None = None
+    ) -> None:
+        """`config` is a whole config as JSON; `files`, by relative path, replace the model's folder."""
         raise NotImplementedError
 
     def unload(self, name: str) -> None:
@@ -47,14 +49,25 @@ class Kserve(Server):
             raise self._explained(name, error) from None
         signature = Signature(DEFAULT_SIGNATURE, _specs(metadata.inputs), _specs(metadata.outputs))
         numbers = [number for text in metadata.versions if (number := version_number(text)) is not None]
-        model = Model(name, "server", {signature.name: signature} if signature.inputs else {}, version=version or max(numbers, default=None))
-        return replace(model, signatures={signature.name: triton.signature(config)}, config=config) if config else model
+        model = Model(
+            name,
+            "server",
+            {signature.name: signature} if signature.inputs else {},
+            version=version or max(numbers, default=None),
+        )
+        return (
+            replace(model, signatures={signature.name: triton.signature(config)}, config=config)
+            if config
+            else model
+        )
 
     def timed(self, target: Target, request: Request, timeout: float | None = None) -> Reply:
         try:
             return super().timed(target, request, timeout)
         except ServerError as error:
-            if error.code in ("INVALID_ARGUMENT", "UNIMPLEMENTED", "INTERNAL") and (config := self._config_if_any(target)):
+            if error.code in ("INVALID_ARGUMENT", "UNIMPLEMENTED", "INTERNAL") and (
+                config := self._config_if_any(target)
+            ):
                 triton.check_callable(target.name, config)
             raise self._explained(target.name, error) from None
 
@@ -64,8 +77,17 @@ class Kserve(Server):
     def status(self, name: str) -> list[VersionState]:
         states = [(item, item.state.rpartition(".")[2]) for item in self.index() if item.name == name]
         if not states:
-            raise ServerError(f"The server has no model {name!r}. It has: {listing(self.models())}.", "NOT_FOUND")
-        return [VersionState(item.version, _STATES.get(state, state or "END"), "" if item.reason == "unloaded" else item.reason) for item, state in states]
+            raise ServerError(
+                f"The server has no model {name!r}. It has: {listing(self.models())}.", "NOT_FOUND"
+            )
+        return [
+            VersionState(
+                item.version,
+                _STATES.get(state, state or "END"),
+                "" if item.reason == "unloaded" else item.reason,
+            )
+            for item, state in states
+        ]
 
     def _config_if_any(self, target: Target) -> Any:
         """Only Triton gives a model's configuration."""
@@ -80,9 +102,15 @@ class Kserve(Server):
                 entries = [item for item in self.index() if item.name == name]
                 reasons = " ".join(item.reason for item in entries)[:400]
                 if not entries:
-                    return ServerError(f"The server has no model {name!r}. It has: {listing(self.models())}.", "NOT_FOUND")
+                    return ServerError(
+                        f"The server has no model {name!r}. It has: {listing(self.models())}.", "NOT_FOUND"
+                    )
                 if not any(item.state.endswith("READY") for item in entries):
-                    return ServerError(f"{name} is in the server's repository, but is not loaded ({reasons or 'never asked for'}). Mend the cause, if any, and load it.", "NOT_FOUND")
+                    return ServerError(
+                        f"{name} is in the server's repository, but is not loaded "
+                        f"({reasons or 'never asked for'}). Mend the cause, if any, and load it.",
+                        "NOT_FOUND",
+                    )
         return error
 
 

@@ -29,17 +29,23 @@ class KserveGrpc(Kserve):
             outputs=[{"name": name} for name in request.outputs],
             raw_input_contents=map(kserve.to_raw, request.inputs.values()),
         )
-        return Prepared(partial(self.link.call, _SERVICE + "ModelInfer", message.SerializeToString()), _decoded)
+        return Prepared(
+            partial(self.link.call, _SERVICE + "ModelInfer", message.SerializeToString()), _decoded
+        )
 
     def identify(self) -> str:
         server = self._ask("ServerMetadata")
         return f"{server.name} {server.version}"
 
     def metadata(self, target: Target) -> Any:
-        return self._ask("ModelMetadata", protos.ModelMetadataRequest(name=target.name, version=_version(target)))
+        return self._ask(
+            "ModelMetadata", protos.ModelMetadataRequest(name=target.name, version=_version(target))
+        )
 
     def config(self, target: Target) -> Any:
-        return self._ask("ModelConfig", protos.ModelConfigRequest(name=target.name, version=_version(target))).config
+        return self._ask(
+            "ModelConfig", protos.ModelConfigRequest(name=target.name, version=_version(target))
+        ).config
 
     def index(self) -> Any:
         return self._ask("RepositoryIndex").models
@@ -48,7 +54,9 @@ class KserveGrpc(Kserve):
         models = self._ask("ModelStatistics", protos.ModelStatisticsRequest(name=name)).model_stats
         return sum(model.inference_stats.success.count for model in models)
 
-    def load(self, name: str, timeout: float, config: str | None = None, files: dict[str, bytes] | None = None) -> None:
+    def load(
+        self, name: str, timeout: float, config: str | None = None, files: dict[str, bytes] | None = None
+    ) -> None:
         parameters = {f"file:{path}": {"bytes_param": content} for path, content in (files or {}).items()}
         request = protos.RepositoryModelLoadRequest(model_name=name, parameters=parameters)
         if config:
@@ -78,5 +86,7 @@ def _decoded(content: bytes) -> Reply:
             outputs[output.name] = kserve.from_raw(reply.raw_output_contents[index], dtype, output.shape)
         else:
             values = getattr(output.contents, kserve.CONTENTS_FIELDS[dtype])
-            outputs[output.name] = kserve.shaped(strings(values) if dtype == "string" else np.array(values, dtype), output.shape)
+            outputs[output.name] = kserve.shaped(
+                strings(values) if dtype == "string" else np.array(values, dtype), output.shape
+            )
     return Reply(outputs, reply.model_version or None)

@@ -18,7 +18,9 @@ _JSON_LENGTH = "inference-header-content-length"
 
 
 def model_path(target: Target) -> str:
-    return f"/v2/models/{quote(target.name, safe='')}" + ("" if target.version is None else f"/versions/{target.version}")
+    return f"/v2/models/{quote(target.name, safe='')}" + (
+        "" if target.version is None else f"/versions/{target.version}"
+    )
 
 
 class KserveHttp(Kserve):
@@ -29,7 +31,9 @@ class KserveHttp(Kserve):
     def prepare(self, target: Target, request: Request) -> Prepared:
         path = f"{model_path(target)}/infer"
         if "binary_tensor_data" not in self._server.extensions:
-            return Prepared(partial(self.link.send, path, json_values.dumps(kserve.json_body(request)).encode()), _decoded)
+            return Prepared(
+                partial(self.link.send, path, json_values.dumps(kserve.json_body(request)).encode()), _decoded
+            )
         content, length = kserve.binary_body(request)
         headers = {"content-type": "application/octet-stream", _JSON_LENGTH: str(length)}
         return Prepared(partial(self.link.send, path, content, headers=headers), _decoded)
@@ -57,10 +61,16 @@ class KserveHttp(Kserve):
         models = self._ask(f"{model_path(Target(name))}/stats", protos.ModelStatisticsResponse).model_stats
         return sum(model.inference_stats.success.count for model in models)
 
-    def load(self, name: str, timeout: float, config: str | None = None, files: dict[str, bytes] | None = None) -> None:
-        parameters = {f"file:{path}": base64.b64encode(content).decode() for path, content in (files or {}).items()}
+    def load(
+        self, name: str, timeout: float, config: str | None = None, files: dict[str, bytes] | None = None
+    ) -> None:
+        parameters = {
+            f"file:{path}": base64.b64encode(content).decode() for path, content in (files or {}).items()
+        }
         body = {"parameters": parameters | {"config": config}} if config else {}
-        self.link.send(f"/v2/repository/models/{quote(name, safe='')}/load", json_values.dumps(body).encode(), timeout)
+        self.link.send(
+            f"/v2/repository/models/{quote(name, safe='')}/load", json_values.dumps(body).encode(), timeout
+        )
 
     def unload(self, name: str) -> None:
         self.link.send(f"/v2/repository/models/{quote(name, safe='')}/unload", b"{}")

@@ -16,8 +16,13 @@ def models_config(models: Iterable[Model], root: str | None = None) -> str:
     if root and not (root.startswith("/") or "://" in root or Path(root).is_absolute()):
         raise WorkbenchError(f"The server needs an absolute path, not {root!r}. Write it like /models.")
     for model in {model.name: model for model in models}.values():
-        if model.format not in ("saved_model", "cnserving") or (not root and (model.version is None or model.archive)):
-            raise WorkbenchError(f"{model.summary} A models.config serves SavedModel and CNServing folders like {model.name}/1. Put it in one.")
+        if model.format not in ("saved_model", "cnserving") or (
+            not root and (model.version is None or model.archive)
+        ):
+            raise WorkbenchError(
+                f"{model.summary} A models.config serves SavedModel and CNServing folders like "
+                f"{model.name}/1. Put it in one."
+            )
         config.model_config_list.config.add(
             name=model.name,
             base_path=f"{root.rstrip('/')}/{model.name}" if root else str(model.folder.parent),

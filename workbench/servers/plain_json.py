@@ -30,7 +30,9 @@ class PlainJson(Server):
             columns = self._columns(found[0] if self.settings.as_list else found, rows)
             return Reply({key: _array(columns[key]) for key in request.outputs or columns})
 
-        return Prepared(lambda timeout: [self.link.send("", content, timeout) for content in contents], decode)
+        return Prepared(
+            lambda timeout: [self.link.send("", content, timeout) for content in contents], decode
+        )
 
     def _chosen(self, document: Any, keys: list[str] | None = None) -> Any:
         keys = list(filter(None, (self.settings.reply_key or "").split("."))) if keys is None else keys
@@ -44,10 +46,17 @@ class PlainJson(Server):
     def _columns(self, found: Any, rows: int) -> dict[str, list[Any]]:
         if isinstance(found, list) and found and all(map(tfs_json.is_named, found)):
             found = {key: [row[key] for row in found] for key in found[0]}
-        columns = found if isinstance(found, dict) else {(self.settings.reply_key or "output").rpartition(".")[2]: found}
+        columns = (
+            found
+            if isinstance(found, dict)
+            else {(self.settings.reply_key or "output").rpartition(".")[2]: found}
+        )
         for key, values in columns.items():
             if not isinstance(values, list) or len(values) != rows:
-                raise WorkbenchError(f"{key!r} does not hold one item for each of {count(rows, 'row')}; choose the outputs with --reply-key")
+                raise WorkbenchError(
+                    f"{key!r} does not hold one item for each of {count(rows, 'row')}; "
+                    "choose the outputs with --reply-key"
+                )
         return dict(columns)
 
 
@@ -58,7 +67,9 @@ def bodies(settings: Settings, request: Request, signature: Signature | None) ->
     for key, array in request.inputs.items():
         spec = signature.inputs.get(key) if signature else None
         is_single = split and spec is not None and set((spec.shape or (0, 0))[1:]) == {1}
-        for row, value in zip(rows, (array.reshape(-1) if is_single else array) if split else [array], strict=True):
+        for row, value in zip(
+            rows, (array.reshape(-1) if is_single else array) if split else [array], strict=True
+        ):
             if signature and signature.examples and signature.examples.input == key:
                 row |= _features(np.asarray(value, object).item(), signature)
             else:
@@ -71,8 +82,12 @@ def _features(example: bytes, signature: Signature) -> dict[str, Any]:
     for name, values in (examples.decode(example) or {}).items():
         spec = signature.targets.get(name)
         if spec is None or (values and isinstance(values[0], list)):
-            raise WorkbenchError(f"The feature {name!r} does not fit a flat JSON object. Describe the service's own inputs.")
-        items = json_values.from_array(strings(values) if spec.dtype == "string" else np.array(values, spec.dtype))
+            raise WorkbenchError(
+                f"The feature {name!r} does not fit a flat JSON object. Describe the service's own inputs."
+            )
+        items = json_values.from_array(
+            strings(values) if spec.dtype == "string" else np.array(values, spec.dtype)
+        )
         found[name] = items[0] if spec.shape in ((), (1,)) else items
     return found
 

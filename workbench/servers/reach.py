@@ -15,7 +15,10 @@ def resolve(settings: Settings) -> None:
     try:
         socket.getaddrinfo(address.host, address.port)
     except OSError as error:
-        raise ServerError(f"The name {address.host!r} is not known. Check its spelling, your DNS and your VPN.", "UNAVAILABLE") from error
+        raise ServerError(
+            f"The name {address.host!r} is not known. Check its spelling, your DNS and your VPN.",
+            "UNAVAILABLE",
+        ) from error
 
 
 def open_socket(settings: Settings) -> socket.socket:
@@ -23,18 +26,31 @@ def open_socket(settings: Settings) -> socket.socket:
     try:
         return socket.create_connection((address.host, address.port), min(settings.timeout, CONNECT_SECONDS))
     except OSError as error:
-        cause = "refused the connection" if isinstance(error, ConnectionRefusedError) else f"cannot be reached ({error.strerror or error})"
-        raise ServerError(f"{address.authority} {cause}. Check that the server is running, and that the port is right and open.", "UNAVAILABLE") from error
+        cause = (
+            "refused the connection"
+            if isinstance(error, ConnectionRefusedError)
+            else f"cannot be reached ({error.strerror or error})"
+        )
+        raise ServerError(
+            f"{address.authority} {cause}. Check that the server is running, and that the port is right and "
+            "open.",
+            "UNAVAILABLE",
+        ) from error
 
 
 def tls_context(settings: Settings) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=typed(settings.ca_file) if settings.ca_file else None)
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Private CAs often lack what it demands; gRPC does not.
+        context.verify_flags &= (
+            ~ssl.VERIFY_X509_STRICT
+        )  # Private CAs often lack what it demands; gRPC does not.
         if settings.cert_file and settings.key_file:
             context.load_cert_chain(typed(settings.cert_file), typed(settings.key_file), password="")
     except OSError as error:
-        raise WorkbenchError(f"The CA, certificate or key file cannot be used ({error.strerror}). Each must exist and be unencrypted PEM.") from error
+        raise WorkbenchError(
+            f"The CA, certificate or key file cannot be used ({error.strerror}). "
+            "Each must exist and be unencrypted PEM."
+        ) from error
     return context
 
 
@@ -47,13 +63,15 @@ def handshake(settings: Settings) -> None:
             pass
     except ssl.SSLCertVerificationError as error:
         raise ServerError(
-            f"The certificate of {address.authority} is not trusted: {error.verify_message}. Give its CA file "
+            f"The certificate of {address.authority} is not trusted: {error.verify_message}. "
+            "Give its CA file "
             "(--ca-file), and use a host name that the certificate lists.",
             "UNAUTHENTICATED",
         ) from error
     except OSError as error:
         raise ServerError(
-            f"TLS with {address.authority} failed ({getattr(error, 'reason', None) or error}). The server may not "
+            f"TLS with {address.authority} failed ({getattr(error, 'reason', None) or error}). "
+            "The server may not "
             "use TLS, or may want a client certificate.",
             "UNAVAILABLE",
         ) from error

@@ -29,8 +29,12 @@ def saved_servers() -> dict[str, Settings]:
 
 def save_server(name: str, settings: Settings, force: bool = False) -> None:
     if not re.fullmatch(r"\w[\w .-]{0,63}", name):
-        raise WorkbenchError("A server's name holds up to 64 letters, digits, spaces, dots and hyphens. Choose another.")
-    ca, cert, key = (path and str(typed(path)) for path in (settings.ca_file, settings.cert_file, settings.key_file))
+        raise WorkbenchError(
+            "A server's name holds up to 64 letters, digits, spaces, dots and hyphens. Choose another."
+        )
+    ca, cert, key = (
+        path and str(typed(path)) for path in (settings.ca_file, settings.cert_file, settings.key_file)
+    )
     with _editing() as servers:
         if name in servers and not force:
             raise WorkbenchError(f"A server named {name!r} is saved already. Pass --force to replace it.")

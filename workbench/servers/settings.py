@@ -11,7 +11,14 @@ from workbench.errors import WorkbenchError
 
 DEFAULT_TIMEOUT = 30.0
 SCHEMES = "tfs+grpc, tfs+http, triton+grpc, triton+http, cnserving or http, with an s at the end for TLS"
-_PORTS = {"tfs+grpc": 8500, "tfs+http": 8501, "triton+grpc": 8001, "triton+http": 8000, "cnserving": 8500, "http": 80}
+_PORTS = {
+    "tfs+grpc": 8500,
+    "tfs+http": 8501,
+    "triton+grpc": 8001,
+    "triton+http": 8000,
+    "cnserving": 8500,
+    "http": 80,
+}
 _ALIASES = {"cnserving+grpc": "cnserving", "kserve+grpc": "triton+grpc", "kserve+http": "triton+http"}
 
 
@@ -53,13 +60,19 @@ class Settings:
         address_of(self.url)
         for variable in self.variables.values():
             if variable not in os.environ and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable):
-                raise WorkbenchError("Give the name of an environment variable, such as MODEL_TOKEN, not the secret itself.")
+                raise WorkbenchError(
+                    "Give the name of an environment variable, such as MODEL_TOKEN, not the secret itself."
+                )
         if not all(re.fullmatch(r"[\w.-]+", name, re.A) for name in self.headers):
-            raise WorkbenchError("A header's name holds only letters, digits and hyphens. Write it like x-api-key=MODEL_KEY.")
+            raise WorkbenchError(
+                "A header's name holds only letters, digits and hyphens. Write it like x-api-key=MODEL_KEY."
+            )
         if bool(self.cert_file) != bool(self.key_file):
             raise WorkbenchError("A client certificate needs both its certificate file and its key file.")
         if not 0 < self.timeout <= 86400:
-            raise WorkbenchError(f"The timeout must be above 0 seconds and at most a day, not {self.timeout}.")
+            raise WorkbenchError(
+                f"The timeout must be above 0 seconds and at most a day, not {self.timeout}."
+            )
 
     @property
     def address(self) -> Address:
@@ -79,7 +92,10 @@ class Settings:
         for name, variable in self.variables.items():
             value = os.environ.get(variable, "").strip()
             if not value or not (value.isascii() and value.isprintable()):
-                raise WorkbenchError(f"The environment variable {variable} must hold one line of plain text. Set it, and start again.")
+                raise WorkbenchError(
+                    f"The environment variable {variable} must hold one line of plain text. "
+                    "Set it, and start again."
+                )
             values[name] = self.prefix(name) + value.removeprefix(self.prefix(name))
         return values
 
@@ -93,8 +109,12 @@ class Settings:
 
 def address_of(url: str) -> Address:
     text = url.strip()
-    if "@" in text.partition("://")[2].partition("/")[0] or re.search(r"^[^/]*@|[?&][\w-]*(token|key|secret|password)=", text, re.I):
-        raise WorkbenchError("The address holds a secret. Remove it, and name an environment variable for a header.")
+    if "@" in text.partition("://")[2].partition("/")[0] or re.search(
+        r"^[^/]*@|[?&][\w-]*(token|key|secret|password)=", text, re.I
+    ):
+        raise WorkbenchError(
+            "The address holds a secret. Remove it, and name an environment variable for a header."
+        )
     try:
         parts = urlsplit(text if "://" in text else f"//{text}")
         host, port = (parts.hostname or "").encode("idna").decode(), parts.port
@@ -104,7 +124,13 @@ def address_of(url: str) -> Address:
     if parts.scheme and protocol not in _PORTS:
         raise WorkbenchError(f"{parts.scheme}:// is not a protocol that we know. Use {SCHEMES}.")
     if not re.fullmatch(r"[\w.:-]+", host) or not (port or protocol) or not text.isprintable():
-        raise WorkbenchError(f"{text!r} is neither a saved server nor an address. Write it like localhost:8500.")
+        raise WorkbenchError(
+            f"{text!r} is neither a saved server nor an address. Write it like localhost:8500."
+        )
     tls = parts.scheme.endswith("s")
-    path = parts.path + (f"?{parts.query}" if parts.query else "") if protocol == "http" else parts.path.rstrip("/")
+    path = (
+        parts.path + (f"?{parts.query}" if parts.query else "")
+        if protocol == "http"
+        else parts.path.rstrip("/")
+    )
     return Address(protocol, tls, host, port or (443 if tls else _PORTS[protocol]), path)

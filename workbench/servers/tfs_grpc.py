@@ -51,12 +51,18 @@ class TfsGrpc(CnServing):
 
     def describe(self, name: str, version: int | None = None, label: str | None = None) -> Model:
         self.checked(Target(name, version, label))
-        request = protos.GetModelMetadataRequest(model_spec=tfs.model_spec(name, version, label), metadata_field=["signature_def"])
+        request = protos.GetModelMetadataRequest(
+            model_spec=tfs.model_spec(name, version, label), metadata_field=["signature_def"]
+        )
         content, trailers = self.link.exchange(PREDICTION + "GetModelMetadata", request.SerializeToString())
         with self.reading():
             reply = protos.GetModelMetadataResponse.FromString(content)
-            definitions = protos.SignatureDefMap.FromString(reply.metadata["signature_def"].value).signature_def
-            model = Model(name, "server", signatures.decode_all(definitions), version=reply.model_spec.version.value)
+            definitions = protos.SignatureDefMap.FromString(
+                reply.metadata["signature_def"].value
+            ).signature_def
+            model = Model(
+                name, "server", signatures.decode_all(definitions), version=reply.model_spec.version.value
+            )
             if tfs.FEATURES_KEY not in trailers:
                 return model
             features = self.link.call(tfs.FEATURES_METHOD, reply.model_spec.SerializeToString())

@@ -24,7 +24,11 @@ def model_path(target: Target) -> str:
 
 def in_rows(signature: Signature | None) -> bool:
     """The row form fails unless every output has the batch as its first dimension."""
-    return bool(signature and signature.outputs and all(spec.shape and spec.shape[0] == -1 for spec in signature.outputs.values()))
+    return bool(
+        signature
+        and signature.outputs
+        and all(spec.shape and spec.shape[0] == -1 for spec in signature.outputs.values())
+    )
 
 
 class TfsRest(Server):
@@ -65,7 +69,11 @@ class TfsRest(Server):
             if error.code != "INVALID_ARGUMENT" or "model" not in str(error).partition("HTTP")[2].lower():
                 raise
             return self.title
-        raise ServerError(f"{self.settings.address.authority} does not answer as TensorFlow Serving does. Check the protocol.", "UNIMPLEMENTED")
+        raise ServerError(
+            f"{self.settings.address.authority} does not answer as TensorFlow Serving does. "
+            "Check the protocol.",
+            "UNIMPLEMENTED",
+        )
 
     def describe(self, name: str, version: int | None = None, label: str | None = None) -> Model:
         path = model_path(self.checked(Target(name, version, label)))
@@ -73,7 +81,9 @@ class TfsRest(Server):
         with self.reading():
             document = parsed(answer.content)
             try:
-                definitions = json_format.ParseDict(document["metadata"]["signature_def"], protos.SignatureDefMap(), True)
+                definitions = json_format.ParseDict(
+                    document["metadata"]["signature_def"], protos.SignatureDefMap(), True
+                )
             except json_format.ParseError as error:
                 raise ValueError(error) from error
             found = signatures.decode_all(definitions.signature_def)
@@ -86,13 +96,17 @@ class TfsRest(Server):
         answer = self.link.send(model_path(Target(name)))
         with self.reading():
             return [
-                VersionState(str(item["version"]), item["state"], item.get("status", {}).get("error_message", ""))
+                VersionState(
+                    str(item["version"]), item["state"], item.get("status", {}).get("error_message", "")
+                )
                 for item in parsed(answer.content)["model_version_status"]
             ]
 
     def _signature(self, target: Target, name: str) -> Signature | None:
         try:
-            model = self._known.get(model_path(target)) or self.describe(target.name, target.version, target.label)
+            model = self._known.get(model_path(target)) or self.describe(
+                target.name, target.version, target.label
+            )
         except ServerError as error:
             if error.code == "DEADLINE_EXCEEDED":
                 raise

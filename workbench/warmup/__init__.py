@@ -13,7 +13,7 @@ from typing import Any
 from workbench import limits
 from workbench.data.requests import Requests
 from workbench.errors import WorkbenchError
-from workbench.models import triton
+from workbench.models import cnserving, triton
 from workbench.models.model import Model
 from workbench.paths import PathLike, typed
 from workbench.spec import Request
@@ -61,7 +61,9 @@ def plan_warmup(
     batching_config: PathLike | None = None,
 ) -> Plan:
     """The fewest of these requests that warm them all; within `budget`, the most frequent kinds first."""
-    return planner.plan(Warming(model, accelerator, allowed_batch_sizes(batching_config)), Requests.of(traffic), budget)
+    return planner.plan(
+        Warming(model, accelerator, allowed_batch_sizes(batching_config)), Requests.of(traffic), budget
+    )
 
 
 def write_warmup(
@@ -110,13 +112,15 @@ def check_warmup(
     accelerator: bool = False,
     batching_config: PathLike | None = None,
 ) -> Audit:
-    """Audits the model's warmup, or `file`, without a server. With `traffic`, also says how much of it is warmed."""
+    """Audits the model's warmup, or `file`, without a server. With `traffic`, also its coverage."""
     found = target(model).inspect(model, None if file is None else _file(model, file))
     audit = Audit.of(found)
     if traffic is None:
         return audit
     warming = Warming(model, accelerator, allowed_batch_sizes(batching_config))
-    return replace(audit, coverage=coverage(warming, found.kinds if audit.passed else [], Requests.of(traffic)))
+    return replace(
+        audit, coverage=coverage(warming, found.kinds if audit.passed else [], Requests.of(traffic))
+    )
 
 
 def read_warmup(source: Model | PathLike, rows: int | None = 10_000) -> list[dict[str, Any]]:
@@ -125,17 +129,20 @@ def read_warmup(source: Model | PathLike, rows: int | None = 10_000) -> list[dic
     return list(islice(browse.file_rows(path), rows))
 
 
-def download(model: Model, requests: Sequence[Request]) -> tuple[str, bytes]:
-    """The name and content of a file that holds exactly these requests; for Triton, a zip of its files."""
+def download_name(model: Model) -> str:
+    return {"triton": "triton_warmup.zip", "cnserving": cnserving.WARMUP}.get(model.format, WARMUP_FILE.name)
+
+
+def download(model: Model, requests: Sequence[Request]) -> bytes:
+    """A file that holds exactly these requests; for Triton, a zip of the config and its data files."""
     with tempfile.TemporaryDirectory() as folder:
-        name = "warmup_requests_data" if model.format == "cnserving" else WARMUP_FILE.name
-        written = write_warmup(model, requests, out=Path(folder, name), plan=False)
+        written = write_warmup(model, requests, out=Path(folder, "warmup"), plan=False)
         if model.format != "triton":
-            return name, written.path.read_bytes()
+            return written.path.read_bytes()
         with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
             for path in sorted(written.path.parent.rglob("*")):
                 archive.write(path, path.relative_to(written.path.parent))
-        return "triton_warmup.zip", packed.getvalue()
+        return packed.getvalue()
 
 
 def _file(model: Model, given: PathLike) -> Path:
@@ -144,8 +151,14 @@ def _file(model: Model, given: PathLike) -> Path:
 
 
 def _destination(model: Model, out: PathLike | None) -> Path:
+    if model.config and not model.path:
+        raise WorkbenchError(
+            f"Triton's warmup is part of config.pbtxt. Open the folder of {model.name} to write it."
+        )
     if out is not None:
         return _file(model, out)
     if model.archive:
-        raise WorkbenchError(f"{model.name} is in an archive, which is never changed. Unpack it, or name a file with --out.")
+        raise WorkbenchError(
+            f"{model.name} is in an archive, which is never changed. Unpack it, or name a file with --out."
+        )
     return Path(target(model).location(model))

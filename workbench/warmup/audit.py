@@ -24,12 +24,18 @@ class Audit:
 
     @classmethod
     def of(cls, found: Inspection) -> "Audit":
-        findings = sorted(_merged(found.findings), key=lambda finding: list(_VERDICTS).index(finding.severity))
+        findings = sorted(
+            _merged(found.findings), key=lambda finding: list(_VERDICTS).index(finding.severity)
+        )
         return cls(found.path, _VERDICTS[findings[0].severity] if findings else "ok", found.records, findings)
 
     def with_replay(self, replayed: list[dict[str, Any]]) -> "Audit":
         """A record can be well formed and still fail inside the graph, which only running it shows."""
-        failed = [Finding("record_fails", item["error"], item["record"]) for item in replayed if item["error"] and item["sent"]]
+        failed = [
+            Finding("record_fails", item["error"], item["record"])
+            for item in replayed
+            if item["error"] and item["sent"]
+        ]
         found = Inspection(self.path, self.records, findings=[*self.findings, *failed])
         return replace(Audit.of(found), coverage=self.coverage) if self.passed and failed else self
 
@@ -50,13 +56,24 @@ class Audit:
 
     def rows(self) -> list[dict[str, Any]]:
         return [
-            {"severity": item.severity, "code": item.code, "where": item.place, "what": item.message, "fix": item.fix}
+            {
+                "severity": item.severity,
+                "code": item.code,
+                "where": item.place,
+                "what": item.message,
+                "fix": item.fix,
+            }
             for item in self.findings
         ]
 
     def to_json(self) -> dict[str, Any]:
         findings = [finding.to_json() for finding in self.findings]
-        document = {"path": str(self.path), "verdict": self.verdict, "records": self.records, "findings": findings}
+        document = {
+            "path": str(self.path),
+            "verdict": self.verdict,
+            "records": self.records,
+            "findings": findings,
+        }
         return document | ({"coverage": self.coverage.to_json()} if self.coverage else {})
 
     def __repr__(self) -> str:

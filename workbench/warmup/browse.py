@@ -37,7 +37,9 @@ def file_rows(path: Path) -> Iterator[dict[str, Any]]:
 def numbered_rows(requests: Iterable[tuple[int, Request]]) -> Iterator[dict[str, Any]]:
     for number, request in requests:
         for row in request_rows(request):
-            yield {"record": number, "call": f"{request.method} {request.signature}"} | apart(row, ("record", "call"))
+            yield {"record": number, "call": f"{request.method} {request.signature}"} | apart(
+                row, ("record", "call")
+            )
 
 
 def apart(row: dict[str, Any], taken: Iterable[str]) -> dict[str, Any]:
@@ -62,7 +64,13 @@ def cell(array: np.ndarray) -> str:
     if array.size > _MOST_VALUES:
         return f"{shape_text(array.shape)}: {cell(array.flat[:4]).rstrip(']')}, …]"
     value = json_values.from_array(array)
-    text = value if isinstance(value, str) else json_values.dumps(value).replace(",", ", ") if array.dtype.kind != "O" else json_values.dumps(value)
+    text = (
+        value
+        if isinstance(value, str)
+        else json_values.dumps(value).replace(",", ", ")
+        if array.dtype.kind != "O"
+        else json_values.dumps(value)
+    )
     return text if len(text) <= 600 else f"{text[:600]}…"
 
 

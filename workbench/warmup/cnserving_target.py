@@ -27,7 +27,9 @@ def switch(model: Model, on: bool) -> None:
     if model.format != "cnserving":
         raise WorkbenchError(f"{model.summary} Only a CNServing model has a switch for its warmup.")
     if on and not location(model).is_file():
-        raise WorkbenchError(f"There is no {location(model)} to switch on. Write it with `workbench warmup write`.")
+        raise WorkbenchError(
+            f"There is no {location(model)} to switch on. Write it with `workbench warmup write`."
+        )
     if on != bool(cnserving.warmup_name(model.folder)):
         write_file(model.folder / cnserving.INFO, cnserving.info_with_warmup(model.folder, on))
 

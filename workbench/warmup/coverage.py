@@ -32,7 +32,10 @@ class Coverage:
         return "Signature and outputs must match. Shapes need not: on a CPU, a new shape costs little."
 
     def rows(self) -> list[dict[str, Any]]:
-        return [{key: value for key, value in item.items() if key != "shapes"} | {"share": percent(item["share"])} for item in self.missing]
+        return [
+            {key: value for key, value in item.items() if key != "shapes"} | {"share": percent(item["share"])}
+            for item in self.missing
+        ]
 
     def figure(self) -> Any:
         return charts.coverage(self.traffic, self.records)

@@ -23,19 +23,31 @@ class Diff:
     @property
     def summary(self) -> str:
         broken = sum(change.breaking for change in self.changes)
-        callers = f"Callers would break, on {count(broken, 'change')}." if broken else "No caller would break."
+        callers = (
+            f"Callers would break, on {count(broken, 'change')}." if broken else "No caller would break."
+        )
         if not self.old_warmup:
             return callers
         if self.old_warmup.verdict == "fails_load":
-            return f"{callers} The old warmup would stop the new version from loading: {self.old_warmup.findings[0].message}"
+            return (
+                f"{callers} The old warmup would stop the new version from loading: "
+                f"{self.old_warmup.findings[0].message}"
+            )
         return f"{callers} The old warmup {'still works' if self.old_warmup.passed else 'warms nothing'}."
 
     def rows(self) -> list[dict[str, Any]]:
-        return [{"breaks callers": "yes" * item.breaking, "signature": item.signature, "change": item.message} for item in self.changes]
+        return [
+            {"breaks callers": "yes" * item.breaking, "signature": item.signature, "change": item.message}
+            for item in self.changes
+        ]
 
     def to_json(self) -> dict[str, Any]:
         listed = [change._asdict() for change in self.changes]
-        return {"breaking": self.breaking, "changes": listed, "old_warmup": self.old_warmup and self.old_warmup.to_json()}
+        return {
+            "breaking": self.breaking,
+            "changes": listed,
+            "old_warmup": self.old_warmup and self.old_warmup.to_json(),
+        }
 
     def __repr__(self) -> str:
         return f"<Diff: {self.summary}>"
@@ -46,5 +58,8 @@ class Diff:
 
 def diff(old: Model, new: Model) -> Diff:
     """What changed, and whether a caller of `old` or its warmup file would break."""
-    comparable = has_warmup(old) and "triton" not in (old.format, new.format)  # Triton's warmup is in its config.
+    comparable = has_warmup(old) and "triton" not in (
+        old.format,
+        new.format,
+    )  # Triton's warmup is in its config.
     return Diff(changes(old, new), check_warmup(new, file=target(old).location(old)) if comparable else None)

@@ -24,7 +24,10 @@ CODES = {
     "bare_request": ("fails_load", "Wrap it: PredictionLog(predict_log=PredictLog(request=...))."),
     "not_a_log": ("fails_load", _REWRITE),
     "refused_log_type": ("fails_load", "Use predict, classify, regress or multi-inference logs."),
-    "too_many_records": ("fails_load", "Let the planner choose: it needs one record for each kind of request."),
+    "too_many_records": (
+        "fails_load",
+        "Let the planner choose: it needs one record for each kind of request.",
+    ),
     "unknown_signature": ("fails_load", "Name one of the model's signatures. " + _REWRITE),
     "wrong_method": ("fails_load", "Send it as a predict request. " + _REWRITE),
     "missing_input": ("fails_load", _REWRITE),

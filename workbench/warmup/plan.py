@@ -29,7 +29,10 @@ class Plan:
         return f"{count(len(self.requests), 'record')} to warm {percent(self.share)} of the traffic."
 
     def rows(self) -> list[dict[str, Any]]:
-        return [{**item.kind.to_row(), "rows": listing((row + 1 for row in item.rows), 3) if item.rows else ""} for item in self.requests]
+        return [
+            {**item.kind.to_row(), "rows": listing((row + 1 for row in item.rows), 3) if item.rows else ""}
+            for item in self.requests
+        ]
 
     def __repr__(self) -> str:
         return f"<Plan: {self.summary}>"
@@ -39,7 +42,7 @@ class Plan:
 
 
 def plan(warming: Warming, traffic: Requests, budget: int, existing: Sequence[Kind] = ()) -> Plan:
-    """One request for each batch size of each kind, the most frequent first, beyond the `existing` records."""
+    """One request for each batch size of each kind, most frequent first, beyond the `existing` records."""
     limits.check_range("The budget of records", budget, 1, limits.WARMUP_RECORDS)
 
     def need(kind: Kind) -> tuple[Kind, int]:
@@ -61,12 +64,19 @@ def plan(warming: Warming, traffic: Requests, budget: int, existing: Sequence[Ki
     warmed = {key for key, _ in [*known, *chosen]}
     share = 1 - sum(size for key, size in by_key.items() if key not in warmed) / len(traffic)
     left_out = [{**needs[item][0].kind.to_row(), "requests": sizes[item]} for item in dropped]
-    notes = [f"The budget of {count(budget, 'record')} leaves out {count(len(dropped), 'rarer kind')} of request."] * bool(dropped)
+    notes = [
+        f"The budget of {count(budget, 'record')} leaves out {count(len(dropped), 'rarer kind')} of request."
+    ] * bool(dropped)
     buckets = _buckets(traffic, budget, bool(dropped)) if warming.why_shapes_matter else []
     if buckets:
         option = ",".join(map(str, buckets))
-        notes.append(f"There are many lengths. If callers pad to {listing(buckets)}, few records warm them all: --buckets {option}.")
-    return Plan([traffic[max(needs[item], key=_typical).first] for item in chosen], share, left_out, buckets, notes)
+        notes.append(
+            f"There are many lengths. If callers pad to {listing(buckets)}, few records warm them all: "
+            f"--buckets {option}."
+        )
+    return Plan(
+        [traffic[max(needs[item], key=_typical).first] for item in chosen], share, left_out, buckets, notes
+    )
 
 
 def _typical(group: Group) -> tuple[bool, int]:
@@ -85,5 +95,8 @@ def _buckets(traffic: Requests, budget: int, over_budget: bool) -> list[int]:
         return []
     ordered = sorted(lengths)
     reached = list(zip(ordered, accumulate(lengths[length] for length in ordered), strict=True))
-    ends = (next(length for length, total in reached if total * most >= part * len(traffic)) for part in range(1, most + 1))
+    ends = (
+        next(length for length, total in reached if total * most >= part * len(traffic))
+        for part in range(1, most + 1)
+    )
     return sorted({max(end, 1) for end in ends})

@@ -20,8 +20,12 @@ def kinds(log: Any) -> list[Kind]:
     kind = log.WhichOneof("log_type")
     request = getattr(log, kind).request
     if kind == "predict_log":
-        shapes = [(key, tuple([dim.size for dim in item.tensor_shape.dim])) for key, item in request.inputs.items()]
-        return [Kind(tfs.signature_name(request), tuple(sorted(request.output_filter)), tuple(sorted(shapes)))]
+        shapes = [
+            (key, tuple([dim.size for dim in item.tensor_shape.dim])) for key, item in request.inputs.items()
+        ]
+        return [
+            Kind(tfs.signature_name(request), tuple(sorted(request.output_filter)), tuple(sorted(shapes)))
+        ]
     return [item.kind for item in tfs.decode_log(log)]
 
 
@@ -49,7 +53,10 @@ def _task_faults(tasks: Any) -> Iterator[Fault]:
         yield "wrong_method", "The tasks of a multi-inference need one model name, the same in each."
     if len({tfs.signature_name(task) for task in tasks}) < len(tasks):
         yield "wrong_method", "Two tasks of a multi-inference name the same signature."
-    if any(task.method_name not in ("tensorflow/serving/classify", "tensorflow/serving/regress") for task in tasks):
+    if any(
+        task.method_name not in ("tensorflow/serving/classify", "tensorflow/serving/regress")
+        for task in tasks
+    ):
         yield "wrong_method", "A multi-inference task is neither tensorflow/serving/classify nor regress."
 
 
@@ -58,12 +65,24 @@ def _predict_faults(request: Any, signature: Signature) -> Iterator[Fault]:
     if missing := sorted(key for key in wanted.keys() - sent if not wanted[key].optional):
         yield "missing_input", f"The request lacks the inputs {listing(missing)}."
     if extra := sorted(sent - wanted.keys()):
-        yield "extra_input", f"{signature.name} has no inputs named {listing(extra)}.{suggestion(extra[0], missing)}"
+        yield (
+            "extra_input",
+            f"{signature.name} has no inputs named {listing(extra)}.{suggestion(extra[0], missing)}",
+        )
     if len(set(chosen)) < len(chosen) or (signature.outputs and not signature.outputs.keys() >= set(chosen)):
-        yield "bad_output_filter", f"The output filter {listing(chosen)} does not fit the outputs {listing(signature.outputs)}."
-    used = [*wanted.values(), *(spec for key, spec in signature.outputs.items() if key in chosen or not chosen)]
+        yield (
+            "bad_output_filter",
+            f"The output filter {listing(chosen)} does not fit the outputs {listing(signature.outputs)}.",
+        )
+    used = [
+        *wanted.values(),
+        *(spec for key, spec in signature.outputs.items() if key in chosen or not chosen),
+    ]
     if shared_inputs(wanted) or any(spec.layout != "dense" for spec in used):
-        yield "unfeedable_signature", f"{signature.name} has a sparse or ragged tensor, or one input under two keys."
+        yield (
+            "unfeedable_signature",
+            f"{signature.name} has a sparse or ragged tensor, or one input under two keys.",
+        )
     for key, tensor in request.inputs.items():
         if key in wanted:
             parsed = signature.examples if signature.examples and signature.examples.input == key else None
@@ -82,7 +101,10 @@ def _tensor_faults(key: str, tensor: Any, spec: TensorSpec, parsed: Examples | N
         return
     if not spec.accepts(array.shape):
         shapes = f"{shape_text(array.shape)}, unlike the signature's {shape_text(spec.shape)}"
-        yield "shape_mismatch", f"{key!r} has shape {shapes}. The server does not check that, so it may well run."
+        yield (
+            "shape_mismatch",
+            f"{key!r} has shape {shapes}. The server does not check that, so it may well run.",
+        )
     if not tensor.tensor_content:
         yield from _field_faults(key, tensor, dtype, array.size * (2 if "complex" in dtype else 1))
     if parsed:
@@ -92,19 +114,38 @@ def _tensor_faults(key: str, tensor: Any, spec: TensorSpec, parsed: Examples | N
 def _field_faults(key: str, tensor: Any, dtype: str, size: int) -> Iterator[Fault]:
     field = dtypes.DTYPES[dtype].field
     given = len(getattr(tensor, field))
-    if not given and (used := [item.name for item, _ in tensor.ListFields() if item.name in tensors.VALUE_FIELDS]):
-        yield "wrong_field", f"{key!r} is {dtype} with its values in {used[0]}, not {field}: the model gets zeros."
+    if not given and (
+        used := [item.name for item, _ in tensor.ListFields() if item.name in tensors.VALUE_FIELDS]
+    ):
+        yield (
+            "wrong_field",
+            f"{key!r} is {dtype} with its values in {used[0]}, not {field}: the model gets zeros.",
+        )
     elif given > size or 1 < given < size:
-        yield "value_count", f"{key!r} has {given:,} values for {size:,} places: the server drops or repeats some."
+        yield (
+            "value_count",
+            f"{key!r} has {given:,} values for {size:,} places: the server drops or repeats some.",
+        )
 
 
 def _example_call_faults(request: Any, method: str, signature: Signature) -> Iterator[Fault]:
     outputs = signature.outputs.keys()
-    fits = outputs == {"outputs"} if method == "regress" else len(outputs) <= 2 and bool(outputs & {"classes", "scores"})
+    fits = (
+        outputs == {"outputs"}
+        if method == "regress"
+        else len(outputs) <= 2 and bool(outputs & {"classes", "scores"})
+    )
     if list(signature.inputs) != ["inputs"] or not fits:
-        yield "wrong_method", f"{signature.name} does not have the input and outputs that a {method} request needs."
+        yield (
+            "wrong_method",
+            f"{signature.name} does not have the input and outputs that a {method} request needs.",
+        )
     elif not signature.examples and signature.inputs["inputs"].dtype != "string":
-        yield "wrong_type", f"A {method} request feeds examples, but {signature.name} takes {signature.inputs['inputs'].dtype}."
+        yield (
+            "wrong_type",
+            f"A {method} request feeds examples, but {signature.name} takes "
+            f"{signature.inputs['inputs'].dtype}.",
+        )
     if not len(serialised := tfs.serialised_examples(request.input)):
         yield "no_examples", f"The {method} request holds no examples."
     elif signature.examples:
@@ -132,6 +173,13 @@ def _feature_faults(name: str, feature: Feature, sent: Any) -> Iterator[Fault]:
     kind = sent.WhichOneof("kind")
     size = len(getattr(sent, kind).value) if kind else 0
     if kind and examples.FEATURE_DTYPES[kind] != feature.dtype:
-        yield "wrong_feature", f"The feature {name!r} is {examples.FEATURE_DTYPES[kind]}, but the graph parses {feature.dtype}."
+        yield (
+            "wrong_feature",
+            f"The feature {name!r} is {examples.FEATURE_DTYPES[kind]}, but the graph parses {feature.dtype}.",
+        )
     elif feature.shape is not None and size != math.prod(feature.shape):
-        yield "wrong_feature", f"The feature {name!r} has {count(size, 'value')}, but the graph parses {math.prod(feature.shape)}."
+        yield (
+            "wrong_feature",
+            f"The feature {name!r} has {count(size, 'value')}, but the graph parses "
+            f"{math.prod(feature.shape)}.",
+        )

@@ -15,11 +15,18 @@ from workbench.warmup import record_checks
 from workbench.warmup.findings import CODES, Inspection
 from workbench.wire import examples, protos, tfrecord, tfs
 
-_COMPRESSIONS = {b"\x1f\x8b": "GZIP", b"PK": "ZIP", **dict.fromkeys([b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda"], "ZLIB")}
+_COMPRESSIONS = {
+    b"\x1f\x8b": "GZIP",
+    b"PK": "ZIP",
+    **dict.fromkeys([b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda"], "ZLIB"),
+}
 _DAMAGE = {
     "corrupted": ("bad_checksum", "The record does not match its checksum."),
     "truncated": ("cut_record", "The file ends inside this record."),
-    "oversized": ("oversized_record", f"The record is over {limits.RECORD_BYTES // limits.MIB} MiB, so it was not read."),
+    "oversized": (
+        "oversized_record",
+        f"The record is over {limits.RECORD_BYTES // limits.MIB} MiB, so it was not read.",
+    ),
 }
 
 
@@ -31,10 +38,16 @@ def write(model: Model, requests: Iterable[Request], path: Path, force: bool, ke
             file.write(tfrecord.frame(payload))
             written += 1
             if file.tell() > limits.WARMUP_BYTES:
-                raise WorkbenchError(f"The file would be over {limits.WARMUP_BYTES // limits.MIB} MiB. Use fewer records.")
-        read = sum(protos.parsed(protos.PredictionLog, record.payload) is not None for record in tfrecord.read(file))
+                raise WorkbenchError(
+                    f"The file would be over {limits.WARMUP_BYTES // limits.MIB} MiB. Use fewer records."
+                )
+        read = sum(
+            protos.parsed(protos.PredictionLog, record.payload) is not None for record in tfrecord.read(file)
+        )
         if read != written:
-            raise WorkbenchError(f"Only {read} of {written} records read back, so {path} is unchanged. Check the disk.")
+            raise WorkbenchError(
+                f"Only {read} of {written} records read back, so {path} is unchanged. Check the disk."
+            )
 
 
 def _payloads(model: Model, requests: Iterable[Request], kept: Path | None) -> Iterator[bytes]:
@@ -44,12 +57,24 @@ def _payloads(model: Model, requests: Iterable[Request], kept: Path | None) -> I
     checked = set()
     for request in requests:
         payload = tfs.encode_log(request, model.name)
-        layout = (request.signature, request.outputs, *request.inputs, *[array.dtype for array in request.inputs.values()])
-        if model.signatures and (layout not in checked or not request.rows):  # A table's rows are checked already.
+        layout = (
+            request.signature,
+            request.outputs,
+            *request.inputs,
+            *[array.dtype for array in request.inputs.values()],
+        )
+        if model.signatures and (
+            layout not in checked or not request.rows
+        ):  # A table's rows are checked already.
             checked.add(layout)
-            for code, message in record_checks.faults(protos.PredictionLog.FromString(payload), model.signatures):
+            for code, message in record_checks.faults(
+                protos.PredictionLog.FromString(payload), model.signatures
+            ):
                 if CODES[code][0] == "fails_load":
-                    raise WorkbenchError(f"These requests would stop the model from loading. {message} Build them for this model.")
+                    raise WorkbenchError(
+                        "These requests would stop the model from loading. "
+                        f"{message} Build them for this model."
+                    )
         yield payload
 
 
@@ -61,9 +86,15 @@ def inspect(model: Model, path: Path) -> Inspection:
         except tfrecord.DamagedRecord as damage:
             file.seek(0)
             start = file.read(4096)
-            fault = _DAMAGE[damage.fault] if damage.offset or tfrecord.starts_record(start) else _foreign(start)
+            fault = (
+                _DAMAGE[damage.fault] if damage.offset or tfrecord.starts_record(start) else _foreign(start)
+            )
             found.add(*fault, damage.number, damage.offset)
-    warmed = [model.signatures[name] for name in {kind.signature for kind in found.kinds} if name in model.signatures]
+    warmed = [
+        model.signatures[name]
+        for name in {kind.signature for kind in found.kinds}
+        if name in model.signatures
+    ]
     cold = [
         name
         for name, signature in model.signatures.items()
@@ -81,13 +112,19 @@ def _inspect_records(model: Model, file: BinaryIO, found: Inspection) -> None:
     for record in tfrecord.read(file):
         found.records, end, place = record.number, record.end, (record.number, record.offset)
         if record.number == limits.WARMUP_RECORDS + 1:
-            found.add("too_many_records", f"The server takes at most {limits.WARMUP_RECORDS} records.", *place)
+            found.add(
+                "too_many_records", f"The server takes at most {limits.WARMUP_RECORDS} records.", *place
+            )
         if record.number > limits.WARMUP_RECORDS:
             continue
         log = protos.parsed(protos.PredictionLog, record.payload)
         if log is None:
             is_bare = _is_bare_request(record.payload)
-            found.add("bare_request" if is_bare else "not_a_log", f"It holds {_content(record.payload)}, not a PredictionLog.", *place)
+            found.add(
+                "bare_request" if is_bare else "not_a_log",
+                f"It holds {_content(record.payload)}, not a PredictionLog.",
+                *place,
+            )
         elif not (kind := log.WhichOneof("log_type")):
             idle.append(record)
         elif kind not in tfs.RUNNABLE_LOGS:
@@ -97,36 +134,72 @@ def _inspect_records(model: Model, file: BinaryIO, found: Inspection) -> None:
         else:
             seen.add(digest)
             found.kinds += record_checks.kinds(log)
-            for fault in dict.fromkeys(record_checks.faults(log, model.signatures) if model.signatures else ()):
+            for fault in dict.fromkeys(
+                record_checks.faults(log, model.signatures) if model.signatures else ()
+            ):
                 found.add(*fault, *place)
     for record in idle:
-        message = f"It holds {_content(record.payload)}, which the server reads as a log with no request, and skips."
-        found.add("empty_record" if len(idle) < found.records else "no_requests", message, record.number, record.offset)
+        message = (
+            f"It holds {_content(record.payload)}, which the server reads as a log with no request, and "
+            "skips."
+        )
+        found.add(
+            "empty_record" if len(idle) < found.records else "no_requests",
+            message,
+            record.number,
+            record.offset,
+        )
     if not found.records:
-        found.add("empty_file", "The file holds no records. The server logs a successful warmup and starts cold.")
+        found.add(
+            "empty_file", "The file holds no records. The server logs a successful warmup and starts cold."
+        )
     if stray := file.seek(0, 2) - end:
-        found.add("stray_bytes", f"The file ends with {count(stray, 'stray byte')}, which the server ignores.", None, end)
+        found.add(
+            "stray_bytes",
+            f"The file ends with {count(stray, 'stray byte')}, which the server ignores.",
+            None,
+            end,
+        )
 
 
 def _is_bare_request(content: bytes) -> bool:
-    predict, classify = (protos.parsed(kind, content) for kind in (protos.PredictRequest, protos.ClassificationRequest))
-    return bool((predict and any(item.dtype for item in predict.inputs.values())) or (classify and classify.input.example_list.examples))
+    predict, classify = (
+        protos.parsed(kind, content) for kind in (protos.PredictRequest, protos.ClassificationRequest)
+    )
+    return bool(
+        (predict and any(item.dtype for item in predict.inputs.values()))
+        or (classify and classify.input.example_list.examples)
+    )
 
 
 def _content(payload: bytes) -> str:
     if _is_bare_request(payload):
         return "a bare request"
-    return "a bare tf.Example" if examples.decode(payload) else "JSON" if payload[:1] in (b"{", b"[") else "other data" if payload else "nothing"
+    return (
+        "a bare tf.Example"
+        if examples.decode(payload)
+        else "JSON"
+        if payload[:1] in (b"{", b"[")
+        else "other data"
+        if payload
+        else "nothing"
+    )
 
 
 def _foreign(start: bytes) -> tuple[str, str]:
     """What a file is that does not start with a record."""
     if start[:2] in _COMPRESSIONS and start[4:8] != bytes(4):
-        return "compressed", f"The file is compressed with {_COMPRESSIONS[start[:2]]}, which the server cannot read."
+        return (
+            "compressed",
+            f"The file is compressed with {_COMPRESSIONS[start[:2]]}, which the server cannot read.",
+        )
     if start[4:8] == bytes(4):
         return _DAMAGE["corrupted"]
     if start.removeprefix(b"\xef\xbb\xbf").lstrip()[:1] in (b"{", b"["):
         return "json_content", "The file is JSON, not a TFRecord file."
     if start.startswith(b"version https://git-lfs"):
         return "not_tfrecord", "The file is a Git LFS pointer. Run `git lfs pull`."
-    return "not_tfrecord", "The file is unframed: text or bare messages, without TFRecord's lengths and checksums."
+    return (
+        "not_tfrecord",
+        "The file is unframed: text or bare messages, without TFRecord's lengths and checksums.",
+    )

@@ -16,7 +16,9 @@ write = record_file.write
 def location(model: Model) -> Path:
     if model.format != "saved_model":
         wrap = " Wrap it with `workbench wrap`, or name" if model.format == "frozen_graph" else " Name"
-        raise WorkbenchError(f"{model.summary} It has no place for a warmup file.{wrap} a file with --out or --file.")
+        raise WorkbenchError(
+            f"{model.summary} It has no place for a warmup file.{wrap} a file with --out or --file."
+        )
     return model.folder / WARMUP_FILE
 
 
@@ -25,7 +27,10 @@ def inspect(model: Model, file: Path | None) -> Inspection:
     if file or path.is_file():
         found = record_file.inspect(model, path)
         if found.kinds and model.graph.xla_functions:
-            found.add("needs_xla", "The model has XLA functions: on a server with default flags, warming them fails the load.")
+            found.add(
+                "needs_xla",
+                "The model has XLA functions: on a server with default flags, warming them fails the load.",
+            )
         return found
     found = Inspection(path)
     for stray in _strays(model.folder):
@@ -40,6 +45,10 @@ def _strays(version: Path) -> Iterator[Path]:
     for pattern in ("*", "*/*", "*/*/*", "../*", "../assets*/*"):
         for path in sorted(version.glob(pattern)):
             name = path.name.lower()
-            is_alike = "warm" in name and "request" in name or SequenceMatcher(None, name, WARMUP_FILE.name).ratio() > 0.75
-            if (is_alike or (path.parent.name == WARMUP_FILE.parent.name and "warm" in name)) and path.is_file():
+            is_alike = ("warm" in name and "request" in name) or SequenceMatcher(
+                None, name, WARMUP_FILE.name
+            ).ratio() > 0.75
+            if (
+                is_alike or (path.parent.name == WARMUP_FILE.parent.name and "warm" in name)
+            ) and path.is_file():
                 yield path.resolve()

@@ -61,7 +61,9 @@ def _inspect_ensemble(config: Any, found: Inspection, ensembles: tuple[Path, ...
             found.add(finding.code, f"In the member {name}: {finding.message}", finding.record)
     if cold:
         code = "no_samples" if cold == members else "cold_member"
-        found.add(code, f"An ensemble is warmed through its members, and no warmup was found for {listing(cold)}.")
+        found.add(
+            code, f"An ensemble is warmed through its members, and no warmup was found for {listing(cold)}."
+        )
 
 
 def _faults(config: Any, sample: Any, folder: Path) -> Iterator[Fault]:
@@ -69,7 +71,10 @@ def _faults(config: Any, sample: Any, folder: Path) -> Iterator[Fault]:
         yield "skipped_sample", "Its batch_size is 0 or left out, so Triton skips it in silence."
         return
     if sample.batch_size > max(config.max_batch_size, 1):
-        yield "batch_too_large", f"Its batch_size is {sample.batch_size}, but max_batch_size is {config.max_batch_size}."
+        yield (
+            "batch_too_large",
+            f"Its batch_size is {sample.batch_size}, but max_batch_size is {config.max_batch_size}.",
+        )
     inputs = {item.name: item for item in config.input}
     controls = {item.name for item in config.sequence_batching.control_input}
     if missing := [name for name, item in inputs.items() if not item.optional and name not in sample.inputs]:
@@ -78,11 +83,21 @@ def _faults(config: Any, sample: Any, folder: Path) -> Iterator[Fault]:
         dtype, dims = triton.dtype_of(item), list(item.dims)
         wanted = list(inputs[key].dims) if key in inputs else dims
         if inputs and key not in inputs and key not in controls:
-            yield "unknown_input", f"The model has no input {key!r}; Triton accepts that in silence.{suggestion(key, inputs)}"
+            yield (
+                "unknown_input",
+                f"The model has no input {key!r}; Triton accepts that in silence.{suggestion(key, inputs)}",
+            )
         if dtype not in dtypes.DTYPES or (key in inputs and dtype != triton.dtype_of(inputs[key])):
             yield "wrong_type", f"{key!r} is {dtype}, which is not the input's type."
-        elif min(dims, default=0) < 0 or len(dims) != len(wanted) or any(a not in (-1, b) for a, b in zip(wanted, dims, strict=True)):
-            yield "bad_dims", f"{key!r} has dims {shape_text(dims)}, for an input with dims {shape_text(wanted)}."
+        elif (
+            min(dims, default=0) < 0
+            or len(dims) != len(wanted)
+            or any(a not in (-1, b) for a, b in zip(wanted, dims, strict=True))
+        ):
+            yield (
+                "bad_dims",
+                f"{key!r} has dims {shape_text(dims)}, for an input with dims {shape_text(wanted)}.",
+            )
         elif (source := item.WhichOneof("input_data_type")) == "input_data_file":
             yield from _file_faults(key, folder / item.input_data_file, dtype, math.prod(dims))
         elif source == "random_data":
@@ -101,12 +116,21 @@ def _file_faults(key: str, path: Path, dtype: str, size: int) -> Iterator[Fault]
     if dtype == "string":
         try:
             if (found := len(kserve.raw_strings(content))) != size:
-                yield "bad_string_data", f"{path.name} holds {count(found, 'string')}, but {key!r} needs {size:,}."
+                yield (
+                    "bad_string_data",
+                    f"{path.name} holds {count(found, 'string')}, but {key!r} needs {size:,}.",
+                )
         except WorkbenchError as error:
-            yield "bad_string_data", f"{path.name} is a bare {picture} file." if picture else f"In {path.name}: {error}"
+            yield (
+                "bad_string_data",
+                f"{path.name} is a bare {picture} file." if picture else f"In {path.name}: {error}",
+            )
         return
     has, needs = path.stat().st_size, size * dtypes.to_numpy(dtype).itemsize
-    sizes = f"{path.name} {f'is a {picture} file of' if picture else 'has'} {has:,} bytes, and {key!r} needs {needs:,} bytes of raw values."
+    sizes = (
+        f"{path.name} {f'is a {picture} file of' if picture else 'has'} {has:,} bytes, and {key!r} needs "
+        f"{needs:,} bytes of raw values."
+    )
     if has < needs:
         yield "encoded_picture" if picture else "short_data_file", sizes
     elif has > needs:
@@ -119,7 +143,9 @@ def requests(path: Path) -> list[Request]:
     for sample in config.model_warmup:
         inputs = {key: _row(item, path.parent / FOLDER) for key, item in sorted(sample.inputs.items())}
         if config.max_batch_size:
-            inputs = {key: np.broadcast_to(row, (sample.batch_size, *row.shape)) for key, row in inputs.items()}
+            inputs = {
+                key: np.broadcast_to(row, (sample.batch_size, *row.shape)) for key, row in inputs.items()
+            }
         found.append(Request(inputs))
     return found
 
@@ -129,6 +155,12 @@ def _row(item: Any, folder: Path) -> np.ndarray:
     size, item_bytes = math.prod(dims), dtypes.to_numpy(dtype).itemsize
     limits.check_tensor(dims, item_bytes)
     if not item.input_data_file:
-        return strings([b""] * size, tuple(dims)) if dtype == "string" else np.zeros(dims, dtypes.to_numpy(dtype))
+        return (
+            strings([b""] * size, tuple(dims))
+            if dtype == "string"
+            else np.zeros(dims, dtypes.to_numpy(dtype))
+        )
     with explained("read", path := folder / item.input_data_file), path.open("rb") as file:
-        return kserve.from_raw(file.read(limits.REQUEST_BYTES if dtype == "string" else size * item_bytes), dtype, dims)
+        return kserve.from_raw(
+            file.read(limits.REQUEST_BYTES if dtype == "string" else size * item_bytes), dtype, dims
+        )

@@ -27,16 +27,23 @@ def location(model: Model) -> Path:
 def write(model: Model, requests: Iterable[Request], path: Path, force: bool, keep: bool) -> None:
     """`path` is the config to write; the data files go into `warmup/` beside it."""
     if members := triton.members(model.config):
-        raise WorkbenchError(f"{model.name} is an ensemble, which takes no warmup. Warm its members: {listing(members)}.")
+        raise WorkbenchError(
+            f"{model.name} is an ensemble, which takes no warmup. Warm its members: {listing(members)}."
+        )
     if model.config.HasField("sequence_batching"):
-        raise WorkbenchError(f"{model.name} is a sequence model, whose warmup needs control inputs that a table does not give. Write its model_warmup by hand, and check it here.")
+        raise WorkbenchError(
+            f"{model.name} is a sequence model, whose warmup needs control inputs that a table does not "
+            "give. Write its model_warmup by hand, and check it here."
+        )
     source = location(model)
     text, old = read_text(source, "utf-8"), triton.read_config(source).model_warmup
     check_writable(path, force or path == source)
     if path == source and old and not (force or keep):
         raise WorkbenchError(f"{path} has model_warmup entries already. Pass --force to replace them.")
     files: dict[str, bytes] = {}
-    entries = [_entry(model, request, number, files) for number, request in enumerate(requests, 1 + len(old) * keep)]
+    entries = [
+        _entry(model, request, number, files) for number, request in enumerate(requests, 1 + len(old) * keep)
+    ]
     end = "\r\n" if "\r\n" in text else "\n"
     rest = (text if keep else pbtxt.without(text, "model_warmup")).rstrip()
     text = rest + "\n\nmodel_warmup [\n{}\n]\n".format(",\n".join(entries)).replace("\n", end)
@@ -55,14 +62,21 @@ def _entry(model: Model, request: Request, number: int, files: dict[str, bytes])
     specs, batched = model.signature().inputs, model.max_batch_size > 0
     size = request.kind.batch_size if batched else 1
     if batched and not 1 <= size <= model.max_batch_size:
-        raise WorkbenchError(f"{model.name} takes batch sizes from 1 to {model.max_batch_size}, not {size}. Use one of those.")
+        raise WorkbenchError(
+            f"{model.name} takes batch sizes from 1 to {model.max_batch_size}, not {size}. Use one of those."
+        )
     if missing := [key for key, spec in specs.items() if not spec.optional and key not in request.inputs]:
-        raise WorkbenchError(f"A request lacks the inputs {listing(missing)}. Build the requests for this model.")
+        raise WorkbenchError(
+            f"A request lacks the inputs {listing(missing)}. Build the requests for this model."
+        )
     lines = []
     for key, array in request.inputs.items():
         dtype = dtypes.from_numpy(array.dtype)
         if key not in specs or specs[key].dtype != dtype or not specs[key].accepts(array.shape):
-            raise WorkbenchError(f"{model.name} takes no {dtype} {shape_text(array.shape)} named {key!r}. Build the requests for this model.")
+            raise WorkbenchError(
+                f"{model.name} takes no {dtype} {shape_text(array.shape)} named {key!r}. "
+                "Build the requests for this model."
+            )
         row = array[0, ...] if batched else array
         content = kserve.to_raw(row)
         name = f"workbench_{hashlib.sha256(content).hexdigest()[:16]}"

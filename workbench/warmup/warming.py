@@ -33,7 +33,9 @@ class Warming:
         """Requests with equal keys warm each other."""
         signature = self.model.signatures.get(kind.signature)
         # Triton's samples choose no outputs.
-        is_all = self.model.config is not None or (signature and set(kind.outputs) == signature.outputs.keys())
+        is_all = self.model.config is not None or (
+            signature and set(kind.outputs) == signature.outputs.keys()
+        )
         shapes = kind.shapes if self.why_shapes_matter else ()
         if self.allowed_sizes:
             shapes = tuple((name, (*map(self.padded, shape[:1]), *shape[1:])) for name, shape in shapes)
@@ -50,5 +52,7 @@ def allowed_batch_sizes(config: PathLike | None) -> list[int]:
     text = re.sub(r"#.*", "", read_text(typed(config)))
     values = re.findall(r"\ballowed_batch_sizes\s*:\s*(\[[^\]]*\]|\d+)", text)
     if not (sizes := sorted({int(number) for value in values for number in re.findall(r"\d+", value)})):
-        raise WorkbenchError(f"{typed(config)} has no allowed_batch_sizes. Name the sizes with --batch-sizes.")
+        raise WorkbenchError(
+            f"{typed(config)} has no allowed_batch_sizes. Name the sizes with --batch-sizes."
+        )
     return sizes

@@ -39,7 +39,8 @@ def from_array(array: np.ndarray, always_base64: bool = False) -> Any:
 
 def flatten(value: Any) -> tuple[list[Any], tuple[int, ...]]:
     """The items of nested lists, and their shape."""
-    items, shape = [value], []
+    items = [value]
+    shape: list[int] = []
     while items and isinstance(items[0], list):
         size = len(items[0])
         if len(shape) == 32 or any(not isinstance(item, list) or len(item) != size for item in items):

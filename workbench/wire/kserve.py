@@ -58,7 +58,11 @@ def shaped(values: np.ndarray, shape: Sequence[int]) -> np.ndarray:
 
 
 def tensor_header(name: str, array: np.ndarray) -> dict[str, Any]:
-    return {"name": name, "shape": list(array.shape), "datatype": dtypes.to_kserve(dtypes.from_numpy(array.dtype))}
+    return {
+        "name": name,
+        "shape": list(array.shape),
+        "datatype": dtypes.to_kserve(dtypes.from_numpy(array.dtype)),
+    }
 
 
 def json_body(request: Request) -> dict[str, Any]:
@@ -66,9 +70,13 @@ def json_body(request: Request) -> dict[str, Any]:
     for name, array in request.inputs.items():
         values = json_values.from_array(array.ravel())
         if array.dtype.hasobject and any(map(json_values.is_base64, values)):
-            raise WorkbenchError(f"{name!r} holds bytes that are not text, which KServe's JSON cannot carry. Use gRPC.")
+            raise WorkbenchError(
+                f"{name!r} holds bytes that are not text, which KServe's JSON cannot carry. Use gRPC."
+            )
         inputs.append(tensor_header(name, array) | {"data": values})
-    return {"inputs": inputs} | ({"outputs": [{"name": name} for name in request.outputs]} if request.outputs else {})
+    return {"inputs": inputs} | (
+        {"outputs": [{"name": name} for name in request.outputs]} if request.outputs else {}
+    )
 
 
 def binary_body(request: Request) -> tuple[bytes, int]:
@@ -80,7 +88,9 @@ def binary_body(request: Request) -> tuple[bytes, int]:
     ]
     document: dict[str, Any] = {"inputs": inputs, "parameters": {"binary_data_output": True}}
     if request.outputs:
-        document["outputs"] = [{"name": name, "parameters": {"binary_data": True}} for name in request.outputs]
+        document["outputs"] = [
+            {"name": name, "parameters": {"binary_data": True}} for name in request.outputs
+        ]
     head = json_values.dumps(document).encode()
     return b"".join([head, *contents.values()]), len(head)
 

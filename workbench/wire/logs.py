@@ -27,6 +27,7 @@ def _requests(path: Path) -> Iterator[Request]:
         for record in tfrecord.read(file):
             if (log := protos.parsed(protos.PredictionLog, record.payload)) is None:
                 raise WorkbenchError(
-                    f"Record {record.number} of {path} is not a PredictionLog. Use a warmup file or a request log."
+                    f"Record {record.number} of {path} is not a PredictionLog. "
+                    "Use a warmup file or a request log."
                 )
             yield from tfs.decode_log(log)

@@ -43,16 +43,21 @@ def with_features(signatures: Mapping[str, Signature], document: str | bytes) ->
     """Adds what `features_json` wrote."""
     result = dict(signatures)
     for name, examples in json.loads(document).items():
-        features = {
-            key: Feature(**{field: tuple(v) if isinstance(v, list) else v for field, v in feature.items()})
-            for key, feature in examples["features"].items()
-        }
-        result[name] = replace(result[name], examples=Examples(examples["input"], features, examples["proto"]))
+        features = {key: Feature(**_with_tuples(fields)) for key, fields in examples["features"].items()}
+        result[name] = replace(
+            result[name], examples=Examples(examples["input"], features, examples["proto"])
+        )
     return result
 
 
+def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
+
+
 def _spec(info: Any, optional: bool = False) -> TensorSpec:
-    layout = {"coo_sparse": "sparse", "composite_tensor": "composite"}.get(info.WhichOneof("encoding"), "dense")
+    layout = {"coo_sparse": "sparse", "composite_tensor": "composite"}.get(
+        info.WhichOneof("encoding"), "dense"
+    )
     dtype, shape = info.dtype, tensors.shape_of(info.tensor_shape)
     if layout == "composite" and (parts := info.composite_tensor.components):
         kind = info.composite_tensor.type_spec

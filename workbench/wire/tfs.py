@@ -43,7 +43,9 @@ def model_spec(name: str, version: int | None = None, label: str | None = None, 
     return spec
 
 
-def encode_request(request: Request, name: str, version: int | None = None, label: str | None = None) -> bytes:
+def encode_request(
+    request: Request, name: str, version: int | None = None, label: str | None = None
+) -> bytes:
     parts = [fields.field(1, model_spec(name, version, label, request.signature).SerializeToString())]
     if request.method != "predict":
         (examples,) = request.inputs.values()
@@ -96,7 +98,9 @@ def decode_log(log: Any) -> list[Request]:
     if kind != "multi_inference_log":
         return [Request(examples, signature_name(message), method=kind.removesuffix("_log"))]
     return [
-        Request(examples, signature_name(task), method="regress" if "regress" in task.method_name else "classify")
+        Request(
+            examples, signature_name(task), method="regress" if "regress" in task.method_name else "classify"
+        )
         for task in message.tasks
     ]
 

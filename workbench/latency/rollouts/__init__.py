@@ -48,8 +48,17 @@ def chosen(model: Model, server: Settings | None, swap: bool, asked: str | None,
     possible = ways(model, server, swap)
     way = asked or ("config" if has_config else next((way for way in possible if way != "config"), None))
     if way not in possible:
-        options = f"Choose --reload from: {', '.join(possible)}." if possible else "Watch your own rollout with `workbench swap --reload watch`."
-        raise WorkbenchError(f"This model cannot be reloaded{f' by {way!r}' if way else ''} on this server. {options}")
+        options = (
+            f"Choose --reload from: {', '.join(possible)}."
+            if possible
+            else "Watch your own rollout with `workbench swap --reload watch`."
+        )
+        raise WorkbenchError(
+            f"This model cannot be reloaded{f' by {way!r}' if way else ''} on this server. {options}"
+        )
     if way == "config" and not has_config:
-        raise WorkbenchError("A config reload unloads every model that it leaves out. Give the server's whole config with --config.")
+        raise WorkbenchError(
+            "A config reload unloads every model that it leaves out. "
+            "Give the server's whole config with --config."
+        )
     return way

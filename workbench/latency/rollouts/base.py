@@ -16,7 +16,13 @@ from workbench.servers.base import Server, Target, VersionState
 from workbench.servers.settings import Settings
 from workbench.spec import Request
 
-_EVENTS = {"START": "loading", "LOADING": "loading", "AVAILABLE": "available", "UNLOADING": "unloading", "END": "unloaded"}
+_EVENTS = {
+    "START": "loading",
+    "LOADING": "loading",
+    "AVAILABLE": "available",
+    "UNLOADING": "unloading",
+    "END": "unloaded",
+}
 
 
 @dataclass
@@ -77,7 +83,9 @@ class Rollout:
         for version, item in found.items():
             what = "failed" if item.state == "END" and item.error else _EVENTS.get(item.state, "loading")
             if self._seen.get(version) != what:
-                if what == "unloaded" and self._seen.get(version) == "available":  # It went between two looks.
+                if (
+                    what == "unloaded" and self._seen.get(version) == "available"
+                ):  # It went between two looks.
                     self.on_event("unloading", version)
                 self._seen[version] = what
                 self.on_event(what, version)

@@ -23,7 +23,11 @@ class LocalRollout(FolderRollout):
         names = [self.name, *([setup.beside.name] if setup.beside else [])]
         self.server = self.stack.enter_context(LocalServer(names, setup.model.tags))
         self.stack.push(self._explain_death)
-        self.stack.enter_context(journal.changing(journal.Change("folders", self.server.folder.name, str(self.server.folder.parent))))
+        self.stack.enter_context(
+            journal.changing(
+                journal.Change("folders", self.server.folder.name, str(self.server.folder.parent))
+            )
+        )
         self.stack.callback(self.server.stop)
         self.base = self.server.base(self.name)
         setup.metrics_url = self.server.rest_url.removeprefix("tfs+") + tfs.METRICS_PATH
@@ -43,11 +47,19 @@ class LocalRollout(FolderRollout):
         self.server.start(waiting=self.bench.pause)
         load_ms = (time.perf_counter() - start) * 1000
         self.bench.connected(self.server)
-        return Loaded(Target(self.name, self._number), load_ms, self.evidence(self._number) if arm == WITH else None)
+        return Loaded(
+            Target(self.name, self._number), load_ms, self.evidence(self._number) if arm == WITH else None
+        )
 
     def _explain_death(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if isinstance(error, ServerError) and error.code == "UNAVAILABLE" and "did not start" not in str(error):
-            raise WorkbenchError(f"The local server died. Its log ends: {self.server.last_log[-600:]}") from error
+        if (
+            isinstance(error, ServerError)
+            and error.code == "UNAVAILABLE"
+            and "did not start" not in str(error)
+        ):
+            raise WorkbenchError(
+                f"The local server died. Its log ends: {self.server.last_log[-600:]}"
+            ) from error
 
 
 class RestartRollout(LocalRollout):

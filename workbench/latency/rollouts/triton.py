@@ -41,8 +41,14 @@ class UnloadRollout(Rollout):
             self.arms = (OBSERVED,)
         elif not self._config.model_warmup:
             self.arms = (WITHOUT,)
-            self.bench.report("notes", "The server's copy of the model has no model_warmup. Write one there, or reload side by side.")
-        self.stack.enter_context(journal.changing(journal.Change("reload", self.name, server=self.server.settings)))
+            self.bench.report(
+                "notes",
+                "The server's copy of the model has no model_warmup. "
+                "Write one there, or reload side by side.",
+            )
+        self.stack.enter_context(
+            journal.changing(journal.Change("reload", self.name, server=self.server.settings))
+        )
 
     def load(self, arm: str) -> Loaded:
         self.on_event("unloading", "")
@@ -65,7 +71,12 @@ class UnloadRollout(Rollout):
         self.on_event("available", str(version or ""))
         if not any(item.state == "AVAILABLE" for item in waiting.states(self.server, self.name).values()):
             raise WorkbenchError(f"The server accepted the load, but {self.name} is not ready. See its log.")
-        evidence = f"Triton's statistics counted {count(self.server.inferences(self.name), 'request')} when the load ended." if arm == WITH else None
+        evidence = (
+            f"Triton's statistics counted {count(self.server.inferences(self.name), 'request')} when the "
+            "load ended."
+            if arm == WITH
+            else None
+        )
         return Loaded(Target(self.name, version), load_ms, evidence)
 
 
@@ -94,23 +105,50 @@ class SideBySideRollout(UnloadRollout):
             source = warmup.write_warmup(model, self.setup.planned, out=scratch, plan=False).path
         self._config = triton.read_config(source)
         self._own = _contents(versions[max(versions)])
-        others = [child for child in model.folder.iterdir() if child not in versions.values() and child.name not in (triton.CONFIG, FOLDER)]
-        self._shared = {name: content for child in [*others, source.parent / FOLDER] for name, content in _contents(child, child.name).items()}
-        self.stack.enter_context(journal.changing(journal.Change("unload", self.name, server=self.server.settings)))
+        others = [
+            child
+            for child in model.folder.iterdir()
+            if child not in versions.values() and child.name not in (triton.CONFIG, FOLDER)
+        ]
+        self._shared = {
+            name: content
+            for child in [*others, source.parent / FOLDER]
+            for name, content in _contents(child, child.name).items()
+        }
+        self.stack.enter_context(
+            journal.changing(journal.Change("unload", self.name, server=self.server.settings))
+        )
 
     def load(self, arm: str) -> Loaded:
         self._version += 1
-        loaded = self._load(arm, self._version, self._shared | {f"{self._version}/{name}": content for name, content in self._own.items()})
+        loaded = self._load(
+            arm,
+            self._version,
+            self._shared | {f"{self._version}/{name}": content for name, content in self._own.items()},
+        )
         old = str(self._version - 1)
         self.on_event("unloading", old)
-        waiting.until(lambda: all(item.state == "END" for item in waiting.states(self.server, self.name).values() if item.version == old), waiting.UNLOAD_SECONDS, self.bench.pause)
+        waiting.until(
+            lambda: all(
+                item.state == "END"
+                for item in waiting.states(self.server, self.name).values()
+                if item.version == old
+            ),
+            waiting.UNLOAD_SECONDS,
+            self.bench.pause,
+        )
         self.on_event("unloaded", old)
         return loaded
 
 
 def _contents(root: Path, prefix: str = "") -> dict[str, bytes]:
     with explained("read", root):
-        files = [path for path in [root, *root.rglob("*")] if path.is_file() and "__pycache__" not in path.parts]
+        files = [
+            path for path in [root, *root.rglob("*")] if path.is_file() and "__pycache__" not in path.parts
+        ]
         if sum(path.stat().st_size for path in files) > limits.SENT_MODEL_BYTES:
-            raise WorkbenchError(f"{root} is over {limits.SENT_MODEL_BYTES // limits.MIB} MiB, too much to send. Use --reload unload.")
+            raise WorkbenchError(
+                f"{root} is over {limits.SENT_MODEL_BYTES // limits.MIB} MiB, too much to send. "
+                "Use --reload unload."
+            )
         return {Path(prefix, path.relative_to(root)).as_posix(): path.read_bytes() for path in files}

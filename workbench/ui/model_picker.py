@@ -1,0 +1,126 @@
+"""The ways to open a model."""
+
+import re
+
+import pandas as pd
+import streamlit as st
+
+from workbench import dtypes, stored
+from workbench.errors import WorkbenchError
+from workbench.files import write_file
+from workbench.models.described import Description, Tensor
+from workbench.servers import connect
+from workbench.servers.saved import saved_servers
+from workbench.ui import widgets
+from workbench.ui.workspace import Workspace
+
+SAMPLES = {
+    "recommender": "Click-through recommender: 70 inputs, seven histories, two versions",
+    "churn": "Churn model: takes serialised tf.Examples",
+    "shapes": "Image model: takes 32 by 32 pictures",
+    "segmenter": "Chinese word segmenter: a Triton model",
+}
+
+
+def required(work: Workspace) -> bool:
+    """Whether a model is open; if not, offers to open one."""
+    if not work.model:
+        widgets.lead("This page needs a model. Open one here.")
+        draw(work)
+    return work.model is not None
+
+
+def draw(work: Workspace) -> None:
+    ways = {
+        "Path": _path,
+        "Upload": _upload,
+        "Sample": _sample,
+        "Running server": _served,
+        "Describe the inputs": describe,
+    }
+    edition = work.edition
+    for tab, way in zip(st.tabs(list(ways)), ways.values(), strict=True):
+        with tab, widgets.errors():
+            way(work)
+    if work.edition != edition:
+        st.rerun()
+
+
+def _path(work: Workspace) -> None:
+    with st.form("model path", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
+        path = st.text_input(
+            "Model path", placeholder="A SavedModel, Triton or CNServing folder, a frozen graph or an archive"
+        )
+        pressed = st.form_submit_button("Open")
+    if pressed and path.strip():
+        work.open(path)
+
+
+def _upload(work: Workspace) -> None:
+    label = "A zip or tar archive, a frozen graph, a config.pbtxt, a description or a warmup file"
+    if upload := st.file_uploader(label, key=f"model upload {work.edition}"):
+        (path,) = work.once(
+            "model upload", upload.file_id, lambda: widgets.saved([upload], work.new_folder() / "model")
+        )
+        work.open(path, shown=path.name)
+
+
+def _sample(work: Workspace) -> None:
+    name = st.radio(
+        "Synthetic models with random weights, each with its table",
+        list(SAMPLES),
+        format_func=SAMPLES.__getitem__,
+    )
+    if st.button("Open the sample"):
+        work.open_sample(name)
+
+
+def _served(work: Workspace) -> None:
+    with st.form("served model", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
+        server = st.selectbox(
+            "Server",
+            list(saved_servers()),
+            None,
+            accept_new_options=True,
+            placeholder="A saved one, or type host:port",
+        )
+        name = st.text_input("Model name")
+        pressed = st.form_submit_button("Ask the server")
+    if pressed and server:
+        with widgets.waited("Connecting", lambda _: connect(server)) as connected:
+            if not name.strip():
+                known = f" It has: {', '.join(connected.models())}." if "models" in connected.can else ""
+                raise WorkbenchError(f"Give the model's name.{known}")
+            work.use(connected.describe(name.strip()), name.strip(), opened_from=connected.url)
+        work.server_name = server
+
+
+def describe(work: Workspace) -> None:
+    st.caption(
+        "For a CNServing model or a JSON service, whose inputs nothing else tells. "
+        "In a shape, -1 is an open size."
+    )
+    with st.form("described model", border=False):
+        name = st.text_input("Name on the server", "model")
+        start = pd.DataFrame({"name": ["x"], "type": ["float32"], "shape": ["-1, 4"]})
+        types = st.column_config.SelectboxColumn(options=list(dtypes.DTYPES), required=True)
+        rows = st.data_editor(start, num_rows="dynamic", hide_index=True, column_config={"type": types})
+        pressed = st.form_submit_button("Use these inputs")
+    if pressed:
+        tensors = [
+            Tensor(key.strip(), dtype, _shape(shape))
+            for key, dtype, shape in rows.fillna("").to_numpy().tolist()
+            if key.strip()
+        ]
+        write_file(
+            path := work.new_folder() / "inputs.toml", stored.as_toml(Description(tensors, name=name.strip()))
+        )
+        work.describe(path)
+        st.rerun()
+
+
+def _shape(text: str) -> list[int]:
+    try:
+        return [int(size) for size in re.sub(r"None|\?", "-1", text).strip("[]() ").replace(",", " ").split()]
+    except ValueError:
+        raise WorkbenchError(f"{text!r} is not a shape. Write it like -1, 4.") from None

@@ -1,0 +1,32 @@
+"""A finished run: the sentence, the picture, then the detail."""
+
+from functools import partial
+
+import streamlit as st
+
+from workbench.latency.results import Comparison, Sweep
+from workbench.latency.run import Run
+from workbench.servers.answers import difference_rows
+from workbench.ui import widgets
+from workbench.ui.workspace import Workspace
+
+
+def draw(work: Workspace, run: Run) -> None:
+    if error := run.measured.error:
+        widgets.lead(error, "error")
+    if not run.measured.calls:
+        st.caption("Nothing was measured.")
+        return
+    has_failures = any(call.error for call in run.measured.calls)
+    widgets.lead(run.summary, "warning" if run.partial or has_failures else "success")
+    widgets.chart(work.once("figure", run, run.figure), "run")
+    widgets.table(run.rows())
+    if isinstance(run, Sweep):
+        with st.expander("The first call at each shape"):
+            widgets.table(run.first_calls)
+    if isinstance(run, Comparison):
+        widgets.table(difference_rows(run.differences))
+    widgets.notes(note for note in run.notes if note != error)
+    with st.container(horizontal=True):
+        for format, label in (("html", "HTML report"), ("csv", "Every call as CSV"), ("json", "JSON")):
+            widgets.download(label, partial(run.text, format), f"{run.measured.kind}.{format}")

@@ -1,0 +1,40 @@
+"""Finds a tab's Workspace, and ends its processes when the tab is closed."""
+
+import os
+import threading
+import time
+import weakref
+
+import streamlit as st
+from streamlit import runtime
+from streamlit.runtime.scriptrunner import get_script_run_ctx
+
+from workbench.ui import widgets
+from workbench.ui.workspace import Workspace
+
+GRACE_SECONDS = 10  # for a browser to reconnect
+
+
+def workspace() -> Workspace:
+    if "workspace" not in st.session_state:
+        st.session_state.workspace = work = Workspace()
+        if (context := get_script_run_ctx()) and runtime.exists():
+            watched = (weakref.ref(work), runtime.get_instance(), context.session_id)
+            threading.Thread(target=_watch, args=watched, daemon=True).start()
+        if path := os.environ.get("WORKBENCH_MODEL"):
+            with widgets.errors():
+                work.open(path)
+    found: Workspace = st.session_state.workspace
+    return found
+
+
+def _watch(reference: "weakref.ref[Workspace]", app: runtime.Runtime, session: str) -> None:
+    """Streamlit has no event for a closed tab."""
+    seen = time.monotonic()
+    while work := reference():
+        if app.is_active_session(session):
+            seen = time.monotonic()
+        elif time.monotonic() - seen > GRACE_SECONDS:
+            work.release()
+        del work
+        time.sleep(1)

@@ -1,0 +1,1 @@
+"""What each page draws. A view calls the same core functions as the commands do."""

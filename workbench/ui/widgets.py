@@ -1,0 +1,167 @@
+"""Small pieces that every page uses. Users' text reaches the screen only through these, as text."""
+
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from pathlib import Path, PureWindowsPath
+from typing import Any, TypeVar
+
+import pandas as pd
+import streamlit as st
+
+from workbench.display import plain
+from workbench.errors import DataError, WorkbenchError
+from workbench.files import explained
+from workbench.text import count, whole_numbers
+
+T = TypeVar("T")
+KEEP: Any = {"persist_state": "session"}  # A widget with this keeps its value across page switches.
+_MOST_CODE = 20_000
+
+
+def escaped(text: object) -> str:
+    """Text that Markdown shows as it is. A word joiner stops Streamlit's links and emoji codes."""
+    inert = re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(str(text).split()))
+    return re.sub(r"(\\:(?=\\/|\w+\\[:/_])|www(?=\\\.)|\\@)", "\\1\u2060", inert)
+
+
+def lead(text: str, tone: str = "info") -> None:
+    icon = {"success": "check_circle", "warning": "warning", "error": "error", "info": "info"}[tone]
+    getattr(st, tone)(escaped(text), icon=f":material/{icon}:")
+
+
+def notes(texts: Iterable[str]) -> None:
+    if lines := [escaped(text) for text in texts]:
+        st.caption("  \n".join(lines))
+
+
+def table(rows: Sequence[Mapping[str, Any]], wrap: bool = False) -> None:
+    """Cells are text, so int64 values stay exact. With `wrap`, long sentences are shown whole."""
+    names = list(dict.fromkeys(name for row in rows for name, value in row.items() if plain(value)))
+    shown = escaped if wrap else str
+    frame = pd.DataFrame({shown(name): [shown(plain(row.get(name))) for row in rows] for name in names})
+    if names and wrap:
+        st.table(frame, hide_index=True, border="horizontal")
+    elif names:
+        st.dataframe(frame, hide_index=True)
+
+
+def chart(figure: Any, key: str) -> None:
+    st.plotly_chart(figure.update_layout(template="streamlit"), key=key, config={"displaylogo": False})
+
+
+def code(text: str, language: str) -> None:
+    cut = (
+        f"\n… and {len(text) - _MOST_CODE:,} more characters in the download"
+        if len(text) > _MOST_CODE
+        else ""
+    )
+    st.code(text[:_MOST_CODE] + cut, language, wrap_lines=True, height=320 if len(text) > 1500 else "content")
+
+
+def equivalents(command: str, python: str) -> None:
+    with st.expander("The same from the command line and Python", icon=":material/terminal:"):
+        code(command, "bash")
+        code(python, "python")
+
+
+def download(label: str, content: Callable[[], str | bytes], name: str, **options: Any) -> None:
+    """The content is made only on a click."""
+    st.download_button(
+        label,
+        content,
+        name,
+        "application/octet-stream",
+        on_click="ignore",
+        icon=":material/download:",
+        **options,
+    )
+
+
+@contextmanager
+def errors() -> Iterator[None]:
+    """Shows our errors in place, and lets the page go on after the block."""
+    try:
+        yield
+    except DataError as error:
+        if len(error.problems) == 1:
+            lead(str(error), "error")
+        else:
+            shown = error.problems[:30]
+            lead(
+                f"The table has {count(len(error.problems), 'problem')}."
+                + " These are the first." * (shown != error.problems),
+                "error",
+            )
+            table(
+                [
+                    {"row": item.row, "line": item.line, "column": item.column, "problem": item.message}
+                    for item in shown
+                ],
+                wrap=True,
+            )
+    except WorkbenchError as error:
+        lead(str(error), "error")
+
+
+def numbers(label: str, default: str, key: str, place: Any = st, **options: Any) -> list[int]:
+    text = place.text_input(label, default, key=key, **KEEP, **options)
+    try:
+        return whole_numbers(text)
+    except ValueError:
+        raise WorkbenchError(f"{label}: write whole numbers above 0, such as 1, 8, 32.") from None
+
+
+def saved(uploads: Sequence[Any], folder: Path) -> list[Path]:
+    """Writes uploads under `folder`. Their names come from the browser, and must not lead out of it."""
+    paths = []
+    for upload in uploads:
+        name = PureWindowsPath(upload.name.replace("\0", ""))
+        parts = [part for part in name.parts[bool(name.anchor) :] if part != ".."]
+        paths.append(path := folder.joinpath(*parts or ["upload"]))
+        with explained("save", path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(upload.getbuffer())
+    return paths
+
+
+class Ticker:
+    """Lets work in another thread report its progress, and stops it when the page moves on."""
+
+    def __init__(self) -> None:
+        self.share, self.abandoned = 0.0, False
+
+    def over(self, items: Sequence[T]) -> Iterator[T]:
+        for done, item in enumerate(items):
+            if self.abandoned:
+                raise WorkbenchError("Cancelled.")
+            self.share = done / len(items)
+            yield item
+
+
+def waited(label: str, work: Callable[[Ticker], T]) -> T:
+    """Runs work that may take a while, with a progress bar and a button that abandons it."""
+    ticker, future = Ticker(), Future[T]()
+
+    def run() -> None:
+        try:
+            future.set_result(work(ticker))
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    if not wait([future], 0.3).done:
+        holder, ticks = st.empty(), 0
+        with holder.container(horizontal=True, vertical_alignment="bottom"):
+            bar = st.progress(0.0, label)
+            st.button("Cancel", key=f"cancel {label}")  # Any click ends this run of the script.
+        try:
+            while not wait([future], 0.2).done:
+                ticks += 1
+                bar.progress(ticker.share or ticks / (ticks + 15), label)
+        finally:
+            ticker.abandoned = True
+        holder.empty()
+    return future.result()

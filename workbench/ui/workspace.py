@@ -1,0 +1,315 @@
+"""One browser tab's work. Each step from file to requests is done again only if its inputs change."""
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from workbench import data
+from workbench.data.mapping import Mapping, expected_names
+from workbench.data.readers import read_table
+from workbench.data.requests import Requests
+from workbench.data.table import Reading, Table
+from workbench.errors import WorkbenchError
+from workbench.latency.experiment import Experiment
+from workbench.latency.run import Run
+from workbench.local.launcher import LocalServer
+from workbench.models import open_model, staging
+from workbench.models.model import Model, version_folders
+from workbench.paths import SAMPLES, typed
+from workbench.recipes import snippets
+from workbench.recipes.recipe import Recipe
+from workbench.servers import connect, resolved
+from workbench.servers.base import Server
+from workbench.spec import Signature
+
+LOCAL = "(local server)"  # No saved server can have this name.
+T = TypeVar("T")
+_KEPT = 6  # results of each step
+
+
+@dataclass(eq=False)
+class Workspace:
+    model: Model | None = None
+    recipe: Recipe = field(default_factory=lambda: Recipe(""))  # what the commands and downloads show
+    opened_from: str | None = None  # the server's URL, for a model with no files
+    origin: Path | None = None  # the model's own folder, even once a temporary copy stands in for it
+    description: Path | None = None
+    signature_name: str | None = None
+    edition: int = 0  # Part of the key of each widget that belongs to one model.
+    table_path: Path | None = None
+    table_uploaded: bool = False
+    files_folder: str = ""
+    header: bool = False
+    server_name: str = LOCAL
+    local: LocalServer | None = None
+    job: Experiment[Any] | None = None
+    runs: dict[str, Run] = field(default_factory=dict)  # the latest of each kind
+    history: list[Any] = field(default_factory=list)
+    _kept: dict[str, list[tuple[Any, Any]]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="workbench-"))
+        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.folder))
+
+    def once(self, step: str, key: Any, compute: Callable[[], T], keep: int = _KEPT) -> T:
+        """Remembers results and errors alike."""
+        kept = self._kept.setdefault(step, [])
+        if not (found := [entry for entry in kept if entry[0] == key]):
+            try:
+                found = [(key, compute())]
+            except WorkbenchError as error:
+                found = [(key, error)]
+            kept[:] = [*found, *kept][:keep]
+        result: T = found[0][1]
+        if isinstance(result, WorkbenchError):
+            raise result.with_traceback(None)
+        return result
+
+    def forget(self, step: str) -> None:
+        self._kept.pop(step, None)
+
+    def open(self, path: str | Path, shown: str | None = None, **choices: Any) -> None:
+        """`shown` stands for an uploaded file's temporary path in commands."""
+        model = open_model(path, **choices)
+        self.use(model, shown or str(typed(path)), **choices)
+
+    def use(self, model: Model, path: str, opened_from: str | None = None, **choices: Any) -> None:
+        """The table stays, and so does the mapping where the new model takes the same inputs."""
+        targets = [
+            {name: list(item.targets) for name, item in each.signatures.items()}
+            for each in (self.model or model, model)
+        ]
+        same = targets[0] == targets[1]
+        table = replace(self.recipe.data, batch_sizes=[], signature=None, outputs=[])
+        self.recipe = Recipe(path, data=table, mapping=self.recipe.mapping if same else Mapping(), **choices)
+        self.model, self.opened_from, self.edition = model, opened_from, self.edition + 1
+        self.origin, self.description = model.path, None
+        self.signature_name = next(
+            (
+                name
+                for name in (self.signature_name, "serving_default", *model.signatures)
+                if name in model.signatures
+            ),
+            None,
+        )
+        self.runs.clear()
+
+    def describe(self, path: Path) -> None:
+        """Gives an open CNServing model its inputs, or else opens the description as a model."""
+        if self.model and self.model.format == "cnserving":
+            self.use(replace(self.model, signatures=open_model(path).signatures), self.recipe.model)
+        else:
+            self.open(path, shown=path.name)
+        self.description = path
+
+    def use_table(self, path: Path, uploaded: bool = False) -> None:
+        self.table_path, self.table_uploaded, self.header = path, uploaded, False
+        file = path.name if uploaded else str(path)
+        self.recipe.data = replace(
+            self.recipe.data, file=file, columns=[], encoding=None, decimal=None, rows=None
+        )
+        self.edition += 1
+
+    def open_sample(self, name: str) -> None:
+        self.open(SAMPLES / name)
+        self.recipe.mapping = Mapping()
+        self.use_table(SAMPLES / f"{name}.csv")
+
+    @property
+    def is_read_only(self) -> bool:
+        model = self.model
+        return bool(
+            model
+            and model.path
+            and (model.archive or model.format == "frozen_graph" or model.path.is_relative_to(SAMPLES))
+        )
+
+    @property
+    def is_copy(self) -> bool:
+        return bool(self.model and self.model.path and self.model.path.is_relative_to(self.folder))
+
+    def writable_model(self) -> Model:
+        """A sample, an archive or a frozen graph gives way to a temporary copy."""
+        assert self.model
+        if self.is_read_only:
+            model = self.model
+            folder = (
+                self.new_folder() / "model" / ("" if model.format == "triton" else str(model.version or 1))
+            )
+            staging.copy_version(model, folder, link=not model.archive)
+            self.model = replace(open_model(folder, tags=list(model.tags)), name=model.name)
+        return self.model
+
+    @property
+    def signature(self) -> Signature:
+        assert self.model
+        return self.model.signature(self.signature_name)
+
+    @property
+    def other_versions(self) -> list[str]:
+        if (
+            not (self.model and self.origin)
+            or self.model.version is None
+            or self.model.format == "triton"
+            or not self.origin.exists()
+        ):
+            return []
+        folders = version_folders(self.origin.parent)
+        return [
+            str(folders[number]) for number in sorted(folders, reverse=True) if number != self.model.version
+        ]
+
+    @property
+    def is_batched(self) -> bool:
+        return all(spec.shape is None or spec.shape[:1] == (-1,) for spec in self.signature.inputs.values())
+
+    @property
+    def usual_batch_size(self) -> int:
+        """1, unless the model fixes its batch size."""
+        try:
+            return self.requests([])[0].batch_size
+        except WorkbenchError:
+            return 1
+
+    @property
+    def opening(self) -> str:
+        """The Python that opens this model."""
+        if self.opened_from:
+            return (
+                "import workbench as wb\n\nmodel = "
+                f"wb.connect({self.opened_from!r}).describe({self.recipe.model!r})"
+            )
+        return snippets.opening(self.recipe)
+
+    @property
+    def whole_recipe(self) -> Recipe:
+        """With the traffic as the Warmup page has it."""
+        return self.recipe_for(
+            **{
+                key: value
+                for key, value in self.recipe.data.arguments().items()
+                if key in ("batch_sizes", "signature", "outputs")
+            }
+        )
+
+    @property
+    def table_stamp(self) -> Any:
+        return stamp(self.table_path)
+
+    @property
+    def has_log(self) -> bool:
+        return self.once("is log", self.table_stamp, lambda: data.is_log(self.table_path))
+
+    def table(self) -> Table | None:
+        if not self.table_path or self.has_log:
+            return None
+        table = self._read(Mapping())
+        table = self._read(self.recipe.mapping) if table.first_line and self.recipe.mapping.sources else table
+        folder = typed(self.files_folder) if self.files_folder else table.folder
+        return self.once(
+            "placed", (table, folder), lambda: replace(table, folder=folder, confined=self.table_uploaded), 1
+        )
+
+    def _read(self, mapping: Mapping) -> Table:
+        settings, signatures = self.recipe.data, list(self.model.signatures.values()) if self.model else []
+        reading = Reading(
+            expected_names(signatures, mapping),
+            settings.rows,
+            tuple(settings.columns),
+            settings.encoding,
+            self.header,
+        )
+        return self.once(
+            "table", (self.table_stamp, reading), lambda: read_table(self.table_path, reading), 2
+        )
+
+    def requests(
+        self,
+        batch_sizes: list[int],
+        signatures: list[str] | None = None,
+        outputs: list[list[str]] | None = None,
+        full: bool = True,
+    ) -> Requests:
+        model = self.model
+        assert model
+        if self.table_path and self.has_log:
+            rows = self.recipe.data.rows
+            return self.once(
+                "log",
+                (self.table_stamp, rows),
+                lambda: data.build_requests(model, self.table_path, rows=rows),
+                1,
+            )
+        tables = [self._converted(model.signature(name)) for name in signatures or [self.signature.name]]
+        key = (tables, batch_sizes, outputs, full, model.max_batch_size)
+        return self.once(
+            "requests", key, lambda: data.batched(model, tables, batch_sizes, outputs or (), full=full), 12
+        )
+
+    def _converted(self, signature: Signature) -> Any:
+        table, mapping, decimal = self.table(), self.mapping_for([signature]), self.recipe.data.decimal
+        return self.once(
+            "converted",
+            (signature, table, repr(mapping), decimal),
+            lambda: data.convert_all([signature], table, mapping, decimal)[0],
+            4,
+        )
+
+    def mapping_for(self, signatures: list[Signature]) -> Mapping:
+        """Without the entries that belong to other signatures."""
+        mapping, known = (
+            self.recipe.mapping,
+            {"*", *(key for item in signatures for key in [*item.targets, *item.inputs])},
+        )
+        fields: dict[str, Any] = {
+            name: {key: value for key, value in getattr(mapping, name).items() if key in known}
+            for name in ("sources", "pad", "fill", "max_length")
+        }
+        return replace(mapping, **fields)
+
+    def recipe_for(self, **changes: Any) -> Recipe:
+        """The recipe as one page uses it: by default, for the chosen signature alone."""
+        if not self.model or not self.model.signatures:
+            return self.recipe
+        lone = None if len(self.model.signatures) == 1 else [self.signature.name]
+        settings = replace(
+            self.recipe.data, **{"signature": lone, "outputs": [], "batch_sizes": [], **changes}
+        )
+        signatures = [self.model.signature(name) for name in settings.signature or [self.signature.name]]
+        return replace(self.recipe, data=settings, mapping=self.mapping_for(signatures))
+
+    def server(self, name: str) -> Server:
+        if name == LOCAL:
+            if not self.local or not self.local.alive:
+                raise WorkbenchError("The local server is not running. Start it first.")
+            return self.local
+        settings = resolved(name)
+        try:
+            return self.once("server", settings, lambda: connect(settings))
+        except WorkbenchError:
+            self.forget("server")
+            raise
+
+    def release(self) -> None:
+        """Ends what runs on this tab's behalf."""
+        if self.job:
+            self.job.cancel()
+        self.stop_local()
+
+    def stop_local(self) -> None:
+        if self.local:
+            self.local.close()
+            self.local = None
+
+
+def stamp(*paths: Path | None) -> Any:
+    """Changes when one of the files does."""
+    found = [(path, path.stat() if path.exists() else None) for path in paths if path]
+    return [(path, state and (state.st_mtime_ns, state.st_size)) for path, state in found]
