@@ -121,7 +121,7 @@ def cold_vs_warm(arms: Mapping[str, Any]) -> Any:
     return figure
 
 
-def swap(arms: Mapping[str, Any], deadline_ms: float) -> Any:
+def swap(arms: Mapping[str, Any], deadline_ms: float, most_points: int = MOST_POINTS) -> Any:
     titles = [
         f"{ARMS[name].label}: {arm['late']:,} late, {arm['failed']:,} failed" for name, arm in arms.items()
     ]
@@ -151,7 +151,7 @@ def swap(arms: Mapping[str, Any], deadline_ms: float) -> Any:
                     f"{look.label} (old)", NEUTRAL, _SYMBOLS[(versions.index(version) + 1) % len(_SYMBOLS)]
                 )
             t, ms = np.array(points).T
-            kept = thinned(ms)
+            kept = thinned(ms, most_points)
             _draw(figure, look, t[kept], ms[kept], "markers", 5, row=row, col=1)
         figure.add_hline(deadline_ms, line={"color": FAILED, "dash": "dot", "width": 1.5}, row=row, col=1)
         # An annotation's place on a log axis is the logarithm.

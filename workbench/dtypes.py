@@ -1,6 +1,6 @@
 """Element types under their names in NumPy (ours), TensorFlow and KServe."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +38,7 @@ _BY_KSERVE = {names.kserve: name for name, names in DTYPES.items()} | {"STRING":
 _REFERENCE = 100  # DT_FLOAT_REF is DT_FLOAT + 100
 
 
+@lru_cache
 def from_tensorflow(number: int) -> str:
     return _BY_NUMBER.get(number % _REFERENCE, f"type {number}")
 

@@ -103,7 +103,8 @@ def batched(
                     )
                 length = records or -(-table.rows // max(size, 1))
                 parts.append(Batches(table, size, keys, length, full or bool(records) or fixed > 1))
-    return Requests(parts, [note for table in tables for note in table.notes])
+    padding = [part.table.padding_note for part in parts if part.size > 1 and part.table.padding_note]
+    return Requests(parts, [*(note for table in tables for note in table.notes), *padding])
 
 
 def _output_keys(signature: Signature, chosen: Sequence[Any]) -> tuple[str, ...]:

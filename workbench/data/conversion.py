@@ -19,6 +19,7 @@ class Converted:
     inputs: dict[str, Input]
     rows: int
     notes: tuple[str, ...]
+    padding_note: str  # for batches of several rows
 
 
 def convert(signature: Signature, table: Table, mapping: Mapping, decimal: str | None = None) -> Converted:
@@ -45,20 +46,21 @@ def convert(signature: Signature, table: Table, mapping: Mapping, decimal: str |
         inputs[examples.input] = features.feed(
             signature.inputs[examples.input], entries, examples.features, table.rows
         )
-    if padded := [key for key, item in inputs.items() if item.padded]:
-        values = listing(
-            sorted({str(work.padding(key, specs[key].dtype)).removeprefix("b") for key in padded})
-        )
-        target = "the next bucket" if mapping.buckets else "the longest in their batch"
-        work.notes.append(f"Shorter lists are padded with {values} to {target}: {listing(padded)}.")
+    padding = _padding_note([key for key, item in inputs.items() if item.padded], work)
+    work.notes += [padding] * bool(padding and (mapping.buckets or mapping.pad))
     if work.cut:
         work.notes.append(
             f"Longer lists are cut, keeping their {mapping.keep} items: {listing(work.cut)}. "
             "A length input follows the cut only if its source is len:."
         )
-    return Converted(
-        signature, dict(sorted(inputs.items())), table.rows, tuple(dict.fromkeys([*table.notes, *work.notes]))
-    )
+    notes = tuple(dict.fromkeys([*table.notes, *work.notes]))
+    return Converted(signature, dict(sorted(inputs.items())), table.rows, notes, padding)
+
+
+def _padding_note(keys: list[str], work: Evaluation) -> str:
+    values = sorted({str(work.padding(key, work.specs[key].dtype)).removeprefix("b") for key in keys})
+    target = "the next bucket" if work.mapping.buckets else "the length that their batch needs"
+    return f"Shorter lists are padded with {listing(values)} to {target}: {listing(keys)}." if keys else ""
 
 
 def _check_unfed(signature: Signature, unfed: list[str], work: Evaluation) -> None:

@@ -23,7 +23,7 @@ def cold_vs_warm(
     server: AnyServer = None,
     reload: Reload | None = None,
 ) -> ColdWarm:
-    """Reloads the model without and with its warmup, `reloads` times each, and times the calls that follow."""
+    """Reloads the model without and with its warmup, `reloads` times each, and times the next calls."""
     return start.cold_vs_warm(model, requests, reloads, calls, server, reload or Reload()).wait()
 
 

@@ -41,7 +41,8 @@ def _interval(ratio: stats.Ratio, flip: bool = False) -> str:
     if not ratio.interval:
         return "no interval from one pair"
     low, high = sorted(1 / end if flip else end for end in ratio.interval)
-    return f"95% interval {low:,.2f} to {high:,.2f}"
+    digits = 0 if low >= 10 else 2
+    return f"95% interval {low:,.{digits}f} to {high:,.{digits}f}"
 
 
 class ColdWarm(Run):
@@ -200,6 +201,11 @@ class Swap(Run):
             if block.series == WITH and block.facts["evidence"]
         ]
 
+    @property
+    def went_well(self) -> bool:
+        late = any(arm["late"] or arm["failed"] for name, arm in self.arms.items() if name != WITHOUT)
+        return not (self.partial or late)
+
     def _figures(self) -> dict[str, Any]:
         return {"arms": {WITHOUT: None, WITH: None} | self.arms}
 
@@ -276,7 +282,14 @@ class Sweep(Run):
 
     def rows(self) -> list[dict[str, Any]]:
         return [
-            {key: round(value, 2) if isinstance(value, float) else value for key, value in point.items()}
+            {"batch size": point["batch_size"], "at once": point["concurrency"]}
+            | {key: point["calls"] and duration(point[f"{key}_ms"]) for key in ("p50", "p95", "p99")}
+            | {
+                "rows a second": f"{point['rows_per_s']:,.0f}",
+                "calls": point["calls"],
+                "failed": point["failed"],
+            }
+            | {"limit": "the client" * point["client_limited"]}
             for point in self.points
         ]
 

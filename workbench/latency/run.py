@@ -45,6 +45,10 @@ class Run:
     def partial(self) -> bool:
         return self.measured.partial
 
+    @property
+    def went_well(self) -> bool:
+        return not self.partial and not any(call.error for call in self.measured.calls)
+
     @cached_property
     def series(self) -> dict[str, list[Call]]:
         grouped: dict[str, list[Call]] = {}

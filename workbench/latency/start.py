@@ -230,8 +230,8 @@ def _prepared(
         else:
             warmed = setup.planned = warmup.plan_warmup(model, traffic).requests
             notes.append(
-                f"The model has no working warmup, so one of {count(len(warmed), 'record')} was planned for "
-                "this run only."
+                "The model has no working warmup, so this run planned its own: "
+                f"{count(len(warmed), 'record')}."
             )
     taken = set(map(_first_row, warmed))
     chosen = _some(item for item in islice(traffic, 10 * DISTINCT_REQUESTS) if _first_row(item) not in taken)

@@ -22,6 +22,8 @@ _LIBRARIES = (
     "python/_pywrap_tensorflow_internal.pyd",
 )
 _STRING_BYTES = 24
+# Only these let go of the interpreter lock. Taking it back after each tiny call makes threads queue.
+_SLOW = {"LoadSessionFromSavedModel", "SessionRun", "CloseSession", "DeleteSession", "DeleteGraph"}
 
 
 class _Buffer(c.Structure):
@@ -57,14 +59,15 @@ GraphGetTensorNumDims:ipOp GraphGetTensorShape:-pOpip GetAllOpList:B GetRegister
 
 @cache
 def library() -> Any:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     folder = protos.package_folder("tensorflow")
     path = next((folder / name for name in _LIBRARIES if (folder / name).exists()), folder / _LIBRARIES[0])
     try:
-        loaded = c.CDLL(str(path))
+        releasing, loaded = c.CDLL(str(path)), c.PyDLL(str(path))
         for declaration in _FUNCTIONS.split():
             name, types = declaration.split(":")
-            function = getattr(loaded, f"TF_{name}")
+            function = getattr(releasing if name in _SLOW else loaded, f"TF_{name}")
+            setattr(loaded, f"TF_{name}", function)
             function.restype, *arguments = (_TYPES[letter] for letter in types)
             function.argtypes = arguments
     except (OSError, AttributeError) as error:

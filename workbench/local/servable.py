@@ -134,9 +134,8 @@ class Servable:
                 )
             try:
                 inputs[key] = tensors.decode(given[key] if key in given else defaults[key])
-                limits.check_tensor(
-                    [size := size + inputs[key].nbytes], 1
-                )  # One value can stand for gigabytes.
+                if (size := size + inputs[key].nbytes) > limits.REQUEST_BYTES:  # One value can fill a shape.
+                    limits.check_tensor([size], 1)
             except WorkbenchError as error:
                 raise invalid(f"tensor parsing error: {key}") from error
         if given.keys() - wanted.keys():

@@ -17,8 +17,7 @@ def draw(work: Workspace, run: Run) -> None:
     if not run.measured.calls:
         st.caption("Nothing was measured.")
         return
-    has_failures = any(call.error for call in run.measured.calls)
-    widgets.lead(run.summary, "warning" if run.partial or has_failures else "success")
+    widgets.lead(run.summary, "success" if run.went_well else "warning")
     widgets.chart(work.once("figure", run, run.figure), "run")
     widgets.table(run.rows())
     if isinstance(run, Sweep):

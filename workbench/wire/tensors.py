@@ -42,7 +42,7 @@ def encode(array: np.ndarray, proto: Any) -> None:
 def checked_shape(proto: Any) -> Shape:
     """The shape of a tensor that a server could decode; anything else is an error."""
     shape = tuple([dim.size for dim in proto.tensor_shape.dim])
-    if proto.tensor_shape.unknown_rank or len(shape) > _MOST_DIMENSIONS or min(shape, default=0) < 0:
+    if proto.tensor_shape.unknown_rank or len(shape) > _MOST_DIMENSIONS or (shape and min(shape) < 0):
         raise WorkbenchError(f"The shape {shape_text(shape_of(proto.tensor_shape))} is not a definite one.")
     return shape
 

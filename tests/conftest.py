@@ -1,0 +1,89 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import workbench as wb
+from scripts import real_servers
+from tests import triton_models
+from tests.support import SHARED
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=120,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome, report.longrepr = "failed", f"A skip is a failure in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("WORKBENCH_HOME", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real():
+    if not (SHARED / "real").is_dir():
+        pytest.skip("The public models in ../shared/real are not here.")
+    return SHARED / "real"
+
+
+@pytest.fixture(scope="session")
+def built(tmp_path_factory):
+    """Builds a model of `tests/tf_models.py` once, and gives its version folder."""
+    from tests import tf_models
+
+    root = tmp_path_factory.mktemp("built")
+
+    def build(name):
+        if not (folder := root / name / "1").exists():
+            getattr(tf_models, name)(folder)
+        return folder
+
+    return build
+
+
+@pytest.fixture
+def copied(tmp_path):
+    """Copies a sample or another folder to a place whose name is awkward."""
+
+    def copy(source):
+        source = wb.SAMPLES / source
+        return shutil.copytree(
+            source, tmp_path / "mes modèles 模型" / source.name, copy_function=shutil.copyfile
+        )
+
+    return copy
+
+
+@pytest.fixture(scope="session")
+def local(built):
+    """One local server for the tests that only call it."""
+    models = [wb.SAMPLES / "churn", wb.SAMPLES / "recommender/1", wb.SAMPLES / "recommender/2"]
+    with wb.serve(*map(wb.open_model, [*models, built("echo"), built("scorer")])) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def triton(tmp_path_factory):
+    if not real_servers.TRITON_ROOT.exists():
+        pytest.skip("Triton is not installed. Run `make servers`.")
+    repository = tmp_path_factory.mktemp("triton")
+    with real_servers.triton(repository, *triton_models.write_all(repository)) as ports:
+        yield triton_models.Triton(
+            repository, f"triton+grpc://127.0.0.1:{ports.grpc}", f"triton+http://127.0.0.1:{ports.http}"
+        )

@@ -1,0 +1,86 @@
+"""Small models that TensorFlow builds for the tests."""
+
+import tensorflow as tf
+
+v1 = tf.compat.v1
+
+
+def _save(folder, function, **specs):
+    tf.saved_model.save(tf.Module(), str(folder), signatures=function.get_concrete_function(**specs))
+
+
+def _signature(inputs, outputs, method="tensorflow/serving/predict"):
+    infos = [
+        {key: v1.saved_model.build_tensor_info(item) for key, item in side.items()}
+        for side in (inputs, outputs)
+    ]
+    return v1.saved_model.build_signature_def(*infos, method)
+
+
+def echo(folder):
+    types = {"text": tf.string, "id": tf.int64, "value": tf.float32, "flag": tf.bool}
+    specs = {key: tf.TensorSpec([None], dtype, key) for key, dtype in types.items()}
+    _save(
+        folder,
+        tf.function(lambda **inputs: {f"{key}_out": tf.identity(item) for key, item in inputs.items()}),
+        **specs,
+    )
+
+
+def scorer(folder):
+    """A TF1 export with a signature of each method, and a second MetaGraph."""
+    with tf.Graph().as_default(), v1.Session() as session:
+        examples, x = v1.placeholder(tf.string, [None]), v1.placeholder(tf.float32, [None, 2])
+        scale = v1.placeholder(tf.float32, [])
+        parsed = tf.io.parse_example(examples, {"age": tf.io.FixedLenFeature([1], tf.float32)})["age"]
+        signatures = {
+            "serving_default": _signature(
+                {"x": x, "scale": scale}, {"y": x * scale, "total": tf.reduce_sum(x)}
+            ),
+            "regress": _signature(
+                {"inputs": examples}, {"outputs": parsed * 2}, "tensorflow/serving/regress"
+            ),
+            "classify": _signature(
+                {"inputs": examples}, {"scores": parsed + 1}, "tensorflow/serving/classify"
+            ),
+        }
+        builder = v1.saved_model.Builder(str(folder))
+        builder.add_meta_graph_and_variables(session, ["serve"], signatures)
+        builder.add_meta_graph(["serve", "gpu"], {"twice": _signature({"a": x, "b": x}, {"y": x + 1})})
+        builder.save()
+
+
+def sparse_and_ragged(folder):
+    specs = {
+        "tags": tf.SparseTensorSpec([None, None], tf.int64),
+        "clicks": tf.RaggedTensorSpec([None, None], tf.float32),
+    }
+    _save(
+        folder,
+        tf.function(
+            lambda tags, clicks: {"tags": tf.sparse.to_dense(tags), "clicks": tf.reduce_sum(clicks, 1)}
+        ),
+        **specs,
+    )
+
+
+def compiled(folder):
+    inner = tf.function(lambda ids: tf.reduce_sum(tf.cast(ids, tf.float32), 1), jit_compile=True)
+    _save(folder, tf.function(lambda ids: {"sum": inner(ids)}), ids=tf.TensorSpec([None, None], tf.int32))
+
+
+def reading_files(folder):
+    _save(
+        folder,
+        tf.function(lambda path: {"content": tf.io.read_file(path)}),
+        path=tf.TensorSpec([], tf.string),
+    )
+
+
+def heavy(folder):
+    module = tf.Module()
+    module.table = tf.Variable(tf.ones([25_000_000]))
+    lookup = tf.function(lambda ids: {"found": tf.gather(module.table, ids)})
+    tf.saved_model.save(
+        module, str(folder), signatures=lookup.get_concrete_function(tf.TensorSpec([None], tf.int32))
+    )
