@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run install test lint servers triton bench samples docs
+.PHONY: run install test lint servers triton bench samples docs pictures check-install
 
 run: install
 	$(BIN)/streamlit run app.py
@@ -40,5 +40,13 @@ samples: install
 	$(BIN)/python sample_data/make_samples.py
 
 docs: install
+	$(BIN)/python -m scripts.stock_ops
 	$(BIN)/python -m scripts.reference
+
+pictures: install
 	$(BIN)/python -m scripts.screenshots
+
+# FROM is wheel, git or both.
+FROM ?= wheel
+check-install: install
+	$(BIN)/python -m scripts.check_install $(FROM)

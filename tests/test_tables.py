@@ -115,6 +115,11 @@ def test_parquet_npz_dataframes_and_logs(read, tmp_path):
     assert read(wb.write_warmup(MODEL, requests, out=tmp_path / "w").path.read_bytes(), "log") == EXPECTED
 
 
+def test_a_real_list_of_one_string_is_that_string(read):
+    model = taking(text=("string", (-1, 1)))
+    assert read('{"text": ["a b"]}\n{"text": ["c"]}', model=model) == {"text": [[b"a b"], [b"c"]]}
+
+
 def test_missing_values_in_a_dataframe_are_blanks():
     model, frame = taking(x=("int64", (-1,))), pd.DataFrame({"x": [17031832200.0, np.nan]}, index=[5, 3])
     assert values(wb.build_requests(model, frame, mapping=wb.Mapping(fill={"x": 0}), batch_sizes=[2])[0]) == {

@@ -31,10 +31,10 @@ class TritonPythonModel:
     def execute(self, requests):
         if self.cold:
             self.cold = time.sleep(0.3)
-        return [
-            utils.InferenceResponse([utils.Tensor(item.name() + "_out", item.as_numpy()) for item in request.inputs()])
-            for request in requests
-        ]
+        return [utils.InferenceResponse(list(map(echo, request.inputs()))) for request in requests]
+
+def echo(tensor):
+    return utils.Tensor(tensor.name() + "_out", tensor.as_numpy())
 """
 
 

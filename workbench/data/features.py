@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from workbench.data import feeds
-from workbench.data.cells import Cells
+from workbench.data.cells import SINGLE, Cells
 from workbench.data.dense import Input
 from workbench.data.numbers import MOST_FAULTS
 from workbench.data.sources import Evaluation
@@ -22,7 +22,7 @@ def entries(key: str, feature: Feature, work: Evaluation) -> Any:
     split = "marked" if size is None or feature.feature_list else "anywhere" if size > 1 else ""
     found = work.cells(key, feature.dtype, split)
     present = ~found.blank
-    if feature.dtype == "string" and not split:
+    if feature.dtype == "string" and found.forms == [SINGLE]:
         present = found.values != b""
     if not feature.optional:
         message = (

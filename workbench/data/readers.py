@@ -138,7 +138,8 @@ def _from_columns(columns: dict[str, Any], rows: int | None) -> Table:
     arrays = [
         _column(name, lists[name] if name in lists else [value] * length) for name, value in columns.items()
     ]
-    return Table(list(columns), arrays, length)
+    listed = frozenset(index for index, (_, held_lists) in enumerate(arrays) if held_lists)
+    return Table(list(columns), [array for array, _ in arrays], length, listed=listed)
 
 
 def _is_list(column: Any) -> bool:
@@ -147,19 +148,21 @@ def _is_list(column: Any) -> bool:
     )
 
 
-def _column(name: str, values: Any) -> Any:
+def _column(name: str, values: Any) -> tuple[Any, bool]:
+    """The column, and whether it held lists."""
     if isinstance(values, np.ndarray) and values.ndim > 1 and values.dtype.kind in "biuf":
-        return values
+        return values, True
     try:
         array = values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([pa.array(values)])
         array = array.combine_chunks()
         if array.type in (pa.binary(), pa.large_binary()):
-            return array.cast(pa.large_binary()).fill_null(b"")
-        return array.cast(pa.large_string()).fill_null("")
+            return array.cast(pa.large_binary()).fill_null(b""), False
+        return array.cast(pa.large_string()).fill_null(""), False
     except (pa.ArrowException, OverflowError):  # Lists, or values of mixed types.
         cells = values.to_pylist() if isinstance(values, pa.ChunkedArray) else values
     try:
-        return pa.array([records.cell_text(cell) for cell in cells], pa.large_string())
+        texts = [records.cell_text(cell) for cell in cells]
+        return pa.array(texts, pa.large_string()), records.ListText in map(type, texts)
     except (UnicodeError, RecursionError) as error:
         raise WorkbenchError(
             f"The column {name!r} holds lists that are not text or numbers. Drop it."

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import warnings
 from collections.abc import Iterable
 from itertools import islice
 from typing import Any
@@ -16,6 +17,10 @@ from workbench.text import count
 
 class _Number(str):
     """A number's own digits, which a float could round."""
+
+
+class ListText(str):
+    """A cell that was a list before it was text."""
 
 
 _decode = json.JSONDecoder(parse_float=_Number, parse_int=_Number, parse_constant=_Number).decode
@@ -60,7 +65,10 @@ def read(lines: Iterable[str], reading: Reading) -> Table:
     arrays = [
         pa.array(cells + [""] * (len(numbers) - len(cells)), pa.large_string()) for cells in columns.values()
     ]
-    return Table(list(columns), arrays, len(numbers), lines=np.array(numbers), first_line=first_line)
+    listed = frozenset(index for index, cells in enumerate(columns.values()) if ListText in map(type, cells))
+    return Table(
+        list(columns), arrays, len(numbers), listed=listed, lines=np.array(numbers), first_line=first_line
+    )
 
 
 def cell_text(value: Any, nested: bool = False) -> str:
@@ -68,7 +76,7 @@ def cell_text(value: Any, nested: bool = False) -> str:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, list | tuple):
-        return f"[{', '.join([cell_text(item, True) for item in value])}]"
+        return ListText(f"[{', '.join([cell_text(item, True) for item in value])}]")
     if isinstance(value, bytes):
         value = value.decode()
     if isinstance(value, dict) or (nested and type(value) is str):
@@ -81,7 +89,9 @@ def _record(line: str) -> dict[str, str] | list[str] | None:
         try:
             value = _decode(line)
         except ValueError:
-            value = ast.literal_eval(line)
+            with warnings.catch_warnings(action="ignore"):  # about a stray backslash
+                value = ast.literal_eval(line)
+        json.dumps(value, ensure_ascii=False, default=str).encode()  # Half a surrogate pair is no text.
         if isinstance(value, dict):
             return {str(name): cell_text(cell) for name, cell in value.items()}
         return [cell_text(cell) for cell in value] if isinstance(value, list | tuple) else None

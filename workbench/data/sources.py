@@ -67,6 +67,7 @@ class Evaluation:
             fill = None  # A fill for all is meant for numbers: blank text and lists are values already.
         if len(indices) > 1:
             return self._side_by_side(indices, dtype, fill)
+        split = split or "marked" * (indices[0] in self.table.listed)
         found = self._checked(cells.read(column, dtype, self.style, split, fill), key)
         if split and (length := setting(self.mapping.max_length, key)):
             whole, found = found, found.truncated(length, self.mapping.keep)

@@ -33,6 +33,7 @@ class Table:
     folder: Path = field(default_factory=Path)  # where the files that cells name are
     confined: bool = False  # Whether those files must be inside it.
     separator: str = ","
+    listed: frozenset[int] = frozenset()  # columns that held real lists, which text alone cannot tell
     lines: np.ndarray | None = None
     notes: tuple[str, ...] = ()
     first_line: tuple[str, ...] = ()  # Only where no header was found, and the names are made up.

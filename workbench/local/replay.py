@@ -19,7 +19,7 @@ _SECONDS = 600
 
 
 def replay_warmup(model: Model, *, file: PathLike | None = None) -> list[dict[str, Any]]:
-    """Each record's time in `ms`, or its `error`."""
+    """Runs each record on a cold local server, and gives its time in `ms`, or its `error`."""
     staging.check_runs_locally(model)
     path = warmup.target(model).location(model) if file is None else typed(file)
     results: list[dict[str, Any]] = []

@@ -29,7 +29,7 @@ def export(
     version: int | None = None,
     label: str | None = None,
 ) -> Iterator[str]:
-    """One text for each request; `perf-analyzer` and `python` give one for all. Code never holds a secret."""
+    """Each request in a wire form or as curl; `perf-analyzer` and `python` give one text for all."""
     if format not in FORMATS:
         raise WorkbenchError(f"There is no format {format!r}. Choose from: {', '.join(FORMATS)}.")
     if format == "perf-analyzer":

@@ -11,7 +11,7 @@ from workbench.wire import protos
 
 
 def models_config(models: Iterable[Model], root: str | None = None) -> str:
-    """`root` is the folder that holds the models where the server runs, such as `/models`."""
+    """The text of a models.config. `root` is the folder that holds the models where the server runs."""
     config = protos.ModelServerConfig()
     if root and not (root.startswith("/") or "://" in root or Path(root).is_absolute()):
         raise WorkbenchError(f"The server needs an absolute path, not {root!r}. Write it like /models.")

@@ -24,10 +24,12 @@ def file() -> Path:
 
 
 def saved_servers() -> dict[str, Settings]:
+    """The saved servers, by name."""
     return stored.load(_Document, read_toml(file()), file()).servers if file().exists() else {}
 
 
 def save_server(name: str, settings: Settings, force: bool = False) -> None:
+    """Saves a server under a name. `force` replaces one of that name."""
     if not re.fullmatch(r"\w[\w .-]{0,63}", name):
         raise WorkbenchError(
             "A server's name holds up to 64 letters, digits, spaces, dots and hyphens. Choose another."
@@ -42,6 +44,7 @@ def save_server(name: str, settings: Settings, force: bool = False) -> None:
 
 
 def remove_server(name: str) -> None:
+    """Forgets a saved server."""
     with _editing() as servers:
         if servers.pop(name, None) is None:
             raise WorkbenchError(f"No server is saved as {name!r}.{suggestion(name, servers)}")

@@ -1,0 +1,28 @@
+import os
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import app, files, serving
+
+BENCHMARKS = {
+    "inspect": files.inspect,
+    "warmup": files.dense_warmup,
+    "examples": files.example_warmup,
+    "scaling": files.scaling,
+    "limits": files.limits,
+    "clicks": app.clicks,
+    "reloads": serving.reloads,
+    "planner": serving.planner,
+    "overhead": serving.overhead,
+    "triton": serving.triton_rate,
+    "memory": serving.memory,
+}
+
+print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+for name in sys.argv[1:] or BENCHMARKS:
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["WORKBENCH_HOME"] = folder
+        for line in BENCHMARKS[name](Path(folder)):
+            print(f"{name}: {line}", flush=True)

@@ -1,0 +1,95 @@
+"""Writes the parts of the manual that come from the code. A test fails when they are stale."""
+
+import inspect
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from typer.main import get_command
+
+import workbench as wb
+from workbench.cli import app, options
+from workbench.files import write_file
+from workbench.local.flags import FLAGS
+from workbench.paths import APP
+from workbench.warmup.findings import CODES
+
+_GROUPS = {"DATA": options.DataOptions, "NODES": options.ModelOptions, "CONNECTION": options.ServerOptions}
+
+
+def _commands(command: Any, words: str = "workbench") -> Iterator[tuple[str, Any]]:
+    for name, child in sorted(command.commands.items()):
+        yield from (
+            _commands(child, f"{words} {name}")
+            if hasattr(child, "commands")
+            else [(f"{words} {name}", child)]
+        )
+
+
+def _table(parameters: list[Any]) -> list[str]:
+    def row(item: Any) -> str:
+        default = f" Default: {item.default}." if item.default not in (None, False) else ""
+        return f"| `{item.opts[0]}` | {item.help}{default} |"
+
+    return ["| Option | Meaning |", "|---|---|", *map(row, parameters), ""] if parameters else []
+
+
+def commands() -> str:
+    lines, shared = [], {}
+    for words, command in _commands(get_command(app)):
+        own = {item.name: item for item in command.params if item.param_type_name == "option"}
+        arguments = [
+            (item.metavar or item.name).upper()
+            for item in command.params
+            if item.param_type_name == "argument"
+        ]
+        for title, group in _GROUPS.items():
+            if (names := inspect.signature(group).parameters).keys() <= own.keys():
+                shared[title] = [own.pop(name) for name in names]
+                arguments.append(f"[{title}]")
+        arguments += [f"[{own.pop(name).opts[0]}]" for name in ("force", "yes", "json") if name in own]
+        lines += [f"### `{' '.join([words, *arguments])}`", "", command.help, "", *_table(list(own.values()))]
+        if words.endswith(" serve"):
+            flags = (
+                f"| `--{name}` | {purpose} | {default or ''} |" for name, (default, purpose) in FLAGS.items()
+            )
+            lines += ["| Flag | Meaning | Default |", "|---|---|---|", *flags, ""]
+    return "\n".join(
+        [*lines, *(line for title in _GROUPS for line in [f"### {title}", "", *_table(shared[title])])]
+    )
+
+
+def api() -> str:
+    lines = ["| Name | Does |", "|---|---|"]
+    for name in wb.__all__:
+        if callable(item := getattr(wb, name)):
+            is_plain = not inspect.isclass(item) or name in (
+                "Mapping",
+                "Reload",
+                "Request",
+                "ServerSettings",
+                "Side",
+            )
+            arguments = f"({', '.join(inspect.signature(item).parameters)})" if is_plain else ""
+            lines.append(f"| `{name}{arguments}` | {(item.__doc__ or '').strip().splitlines()[0]} |")
+    return "\n".join([*lines, ""])
+
+
+def findings() -> str:
+    rows = (f"| `{code}` | `{severity}` | {fix} |" for code, (severity, fix) in CODES.items())
+    return "\n".join(["| Code | Severity | Fix |", "|---|---|---|", *rows, ""])
+
+
+def refreshed(text: str) -> str:
+    parts = {"commands": commands, "api": api, "findings": findings}
+    return re.sub(
+        r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)",
+        lambda found: found[1] + parts[found[2]]() + found[3],
+        text,
+        flags=re.S,
+    )
+
+
+if __name__ == "__main__":
+    for page in (APP / "docs").glob("*.md"):
+        write_file(page, refreshed(page.read_text("utf-8")))

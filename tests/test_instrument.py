@@ -1,0 +1,169 @@
+"""The figures' logic, against a server with known delays. No assertion needs the machine to be fast."""
+
+import csv
+import io
+import json
+import threading
+import time
+from itertools import count
+
+import pytest
+
+import workbench as wb
+from tests import fakes
+from tests.support import cli, cli_json, taking
+from workbench import charts
+from workbench.latency import stats, store
+from workbench.latency.records import Block, Call, Measured
+from workbench.latency.results import ColdWarm, Swap
+
+MODEL = taking(x=("float32", (-1,)))
+
+
+def delayed(seconds, value=1.0):
+    return fakes.http(lambda *_: (time.sleep(seconds), (200, json.dumps({"y": value})))[1])
+
+
+def test_a_stall_shows_in_every_call_scheduled_during_it():
+    numbers, lock = count(), threading.Lock()
+
+    def answer(*_):
+        with lock:
+            if next(numbers) == 30:
+                time.sleep(1.5)
+        return 200, "1"
+
+    with fakes.http(answer) as address:
+        run = wb.swap(MODEL, wb.build_requests(MODEL), rate=40, seconds=3, server=f"http://{address}/")
+    calls = run.arms["observed"]["calls"]
+    assert [call["t"] for call in calls] == pytest.approx(
+        [number / 40 for number in range(len(calls))]
+    ) and len(calls) >= 120
+    start = next(call["t"] for call in calls if call["ms"] > 1000)
+    # More calls were due than there are senders, so some left late, and must count from when they were due.
+    during = [call for call in calls if start + 0.25 < call["t"] < start + 1.4]
+    assert (
+        all(call["t"] + call["ms"] / 1000 >= start + 1.45 for call in during)
+        and run.arms["observed"]["late"] >= 50
+    )
+    assert "Only one arm was measured." in run.notes
+
+
+def test_errors_stay_in_the_results():
+    numbers = count()
+    with fakes.http(lambda *_: (500 if next(numbers) % 5 == 4 else 200, "1")) as address:
+        run = wb.swap(MODEL, wb.build_requests(MODEL), rate=20, seconds=1, server=f"http://{address}/")
+    assert run.arms["observed"]["failed"] == (len(run.measured.calls) + 1) // 5 and "HTTP 500" in run.notes[0]
+
+
+def test_a_comparison_finds_a_known_ratio_and_difference():
+    with delayed(0.1) as slow, delayed(0.01, 1.25) as fast:
+        sides = (wb.Side(MODEL, f"http://{address}/") for address in (slow, fast))
+        run = wb.compare(*sides, wb.build_requests(MODEL), blocks=4, calls=3)
+    found = run.to_json()
+    assert (
+        found["measurable"]
+        and found["interval"][0] < found["ratio"] < 11
+        and found["largest_difference"] == 0.25
+    )
+    assert "B is" in run.summary and [call.series for call in run.measured.calls[:12:3]] == list("ABBA")
+
+
+def test_two_equal_sides_show_no_difference():
+    with delayed(0.1) as address:
+        side = wb.Side(MODEL, f"http://{address}/")
+        summary = wb.compare(side, side, wb.build_requests(MODEL), blocks=4, calls=3).summary
+    assert "no measurable difference" in summary and "outputs agree" in summary
+
+
+def test_a_sweep_of_a_known_delay(tmp_path):
+    (description := tmp_path / "m.toml").write_text(
+        'inputs = [{name = "x", dtype = "float32", shape = [-1]}]'
+    )
+    with delayed(0.05) as address:
+        found = cli_json(
+            "sweep",
+            f"http://{address}/",
+            "m",
+            "--model",
+            description,
+            "--batch-sizes",
+            "1,2",
+            "--concurrency",
+            "1,4",
+            "--seconds",
+            0.4,
+            "--unmeasured",
+            1,
+        )
+    assert [(point["batch_size"], point["concurrency"]) for point in found["points"]] == [
+        (1, 1),
+        (1, 4),
+        (2, 1),
+        (2, 4),
+    ]
+    for point in found["points"]:  # This service takes one row at a time.
+        assert (
+            50 * point["batch_size"] <= point["p50_ms"] <= point["p99_ms"]
+            and 0 < point["rows_per_s"] <= 20 * point["concurrency"]
+        )
+    assert len(found["first_calls"]) == 2
+
+
+def reloads(cold, warm, name="m"):
+    measured = Measured(
+        "cold_vs_warm", "2026-01-02T03:04:05+00:00", {"name": name}, {}, {}, name, partial=False
+    )
+    for arm, firsts in (("without_warmup", cold), ("with_warmup", warm)):
+        for block, first in enumerate(firsts):
+            measured.blocks.append(Block(arm, block, {"load_ms": 10}))
+            measured.calls += [Call(arm, block, 0, ms, name) for ms in (first, 9, 2, 2)]
+    return ColdWarm(measured)
+
+
+def test_equal_arms_report_no_difference_and_the_likely_causes():
+    run = reloads([3.1, 2.6, 3.4, 2.9, 3.0], [2.8, 3.0, 2.7, 3.3, 2.9])
+    assert "no measurable difference" in run.summary and any("Likely causes" in note for note in run.notes)
+    assert (
+        reloads([300, 310, 350], [3, 2, 4]).summary
+        == "With this warmup the first call takes 3.0 ms instead of 310 ms."
+    )
+
+
+def test_the_interval_of_a_median():
+    assert stats.median_interval([5, 1, 3, 2, 4]) == (1, 5)
+    assert stats.median_interval(range(1, 21)) == (6, 15)
+
+
+def test_a_chart_of_100_000_calls_is_small_and_keeps_its_outliers():
+    calls = [
+        Call("observed", 0, n / 500, {12_345: 900, 77_777: 0.01}.get(n, 2 + n % 7 / 10), "1")
+        for n in range(100_000)
+    ]
+    (trace,) = Swap(Measured("swap", "", {}, {"deadline_ms": 100}, {}, calls=calls)).figure().data
+    assert len(trace.y) <= charts.MOST_POINTS and {900, 0.01} <= set(trace.y)
+
+
+@pytest.mark.parametrize("name", ["<img src=x onerror=alert(1)>", "=1+1"])
+def test_runs_reopen_overlay_and_export_with_text_as_text(tmp_path, name):
+    store.save(run := reloads([300, 310], [3, 2], name))
+    (saved,) = wb.saved_runs()
+    assert wb.open_run(saved).to_json() == run.to_json()
+    assert len(wb.overlay([run, run]).data) == 2 * len(run.figure().data)
+    cli("runs", "show", saved, "--report", tmp_path / "r.html")
+    assert "--force" in cli("runs", "show", saved, "--report", tmp_path / "r.html", code=2).stderr
+    report = (tmp_path / "r.html").read_text()
+    assert (
+        "<img src=x" not in report + run._repr_html_()
+        and "<script src" not in report
+        and "Plotly.newPlot" in report
+    )
+    assert {row["version"] for row in csv.DictReader(io.StringIO(run.text("csv")))} == {
+        "'=1+1" if name == "=1+1" else name
+    }
+
+
+@pytest.mark.parametrize("options", [{"seconds": 10**6}, {"rate": 10**6}, {"rate": float("nan")}])
+def test_an_experiment_past_its_limits_is_refused(options):
+    with pytest.raises(wb.WorkbenchError, match="must be from"):
+        wb.swap(MODEL, wb.build_requests(MODEL), **options)

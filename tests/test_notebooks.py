@@ -1,0 +1,47 @@
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+import workbench as wb
+from tests.support import ROOT, taking, values
+from workbench.recipes import snippets
+from workbench.recipes.recipe import Data, Latency, Recipe
+
+
+def executed(notebook, folder):
+    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": folder}}).execute()
+    return str([cell.get("outputs") for cell in notebook.cells])
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("csv_to_warmup", ["The warmup is sound", "With this warmup", "plotly"]),
+        ("debug_a_served_model", ["wrong type", "No caller would break", "curl -sS"]),
+    ],
+)
+def test_the_notebooks_run(tmp_path, name, shown):
+    outputs = executed(nbformat.read(ROOT / f"notebooks/{name}.ipynb", 4), tmp_path)
+    assert all(text in outputs for text in [*shown, "<table>"])
+
+
+def test_downloaded_work_runs_and_gives_the_same_requests(tmp_path):
+    (table := tmp_path / 'it\'s "mine".csv').write_text("1;2,5;'''\n3;4,5;x\n")
+    mapping = wb.Mapping({"plan": "p'\"", "products": "const:[1, 2]"})
+    data = Data(str(table), [2], columns=["months", "monthly_fee", "p'\""])
+    recipe = Recipe(str(wb.SAMPLES / "churn"), data=data, mapping=mapping, latency=Latency(reloads=1))
+    notebook = nbformat.reads(snippets.notebook(recipe), 4)
+    expected = values(
+        wb.build_requests(wb.open_model(recipe.model), table, mapping=mapping, **data.arguments())[0]
+    )
+    notebook.cells.append(
+        nbformat.v4.new_code_cell(
+            f"print(requests[0].inputs['examples'].tolist() == {expected['examples']!r})"
+        )
+    )
+    assert "plotly" in executed(notebook, tmp_path) and notebook.cells[-1].outputs[0].text == "True\n"
+
+
+def test_names_stay_text_in_notebooks():
+    model = taking(**{"<img src=x onerror=alert(1)>": ("float32", (-1,))})
+    assert "&lt;img" in model._repr_html_() and "<img" not in model._repr_html_()

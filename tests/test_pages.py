@@ -1,0 +1,162 @@
+"""Every page, with every kind of model, through Streamlit's own test driver."""
+
+import shlex
+
+import pytest
+from streamlit.testing.v1 import AppTest
+
+import workbench as wb
+from tests.support import ROOT, WARMUP, cli, eventually, shared_json
+from workbench.ui import workspace
+
+PAGES = [f"pages/{page.name}" for page in sorted((ROOT / "pages").glob("*.py"))]
+EXPECTED = shared_json("real/expected.json")
+
+
+class App:
+    def __init__(self):
+        self.at = AppTest.from_file(str(ROOT / "app.py"), default_timeout=120).run()
+        self.work = self.at.session_state["workspace"]
+
+    def go(self, title):
+        self.at.switch_page(next(page for page in PAGES if title in page))
+        return self.run()
+
+    def run(self):
+        assert not self.at.run().exception, self.at.exception[0].stack_trace
+        return self
+
+    def click(self, label):
+        next(button for button in self.at.button if button.label == label).click()
+        return self.run()
+
+    def set(self, kind, label, value):
+        next(widget for widget in getattr(self.at, kind) if widget.label == label).set_value(value)
+        return self.run()
+
+    def measure(self):
+        self.click("Measure")
+        eventually(lambda: self.work.job.result)
+        return self.run()
+
+    @property
+    def said(self):
+        return (
+            " ".join(
+                item.value
+                for kind in ("error", "warning", "success", "info")
+                for item in getattr(self.at, kind)
+            )
+            .replace("\\", "")
+            .replace("\u2060", "")
+        )
+
+
+@pytest.fixture
+def app():
+    yield (opened := App())
+    opened.work.release()
+
+
+def every_view(app):
+    for page in PAGES:
+        app.go(page)
+    for view in ("Swap timeline", "Sweep", "Comparison", "Saved runs"):
+        app.go("Latency").set("segmented_control", "Experiment", view)
+    assert app.work.model.name in app.at.sidebar.markdown[0].value.replace("\\", "")
+
+
+@pytest.mark.parametrize("name", ["recommender", "churn", "shapes", "segmenter"])
+def test_every_page_with_each_sample(app, name):
+    app.work.open_sample(name)
+    assert "rows become requests" in app.go("Requests").said
+    assert "The warmup is sound" in app.go("Warmup").click("Write the warmup").said
+    every_view(app)
+    assert not list(wb.SAMPLES.rglob("*warmup*"))
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        *EXPECTED.get("models", []),
+        *EXPECTED.get("graphs", []),
+        *list(EXPECTED.get("triton_configs", []))[::3],
+    ],
+)
+def test_every_page_with_each_public_model(app, real, path):
+    app.work.open(real / path)
+    every_view(app)
+
+
+def test_a_click_reads_and_converts_nothing_again(app, monkeypatch):
+    done = []
+    for module, name in ((workspace, "read_table"), (workspace.data, "convert_all")):
+        original = getattr(module, name)
+        monkeypatch.setattr(
+            module, name, lambda *args, name=name, original=original: done.append(name) or original(*args)
+        )
+    app.work.open_sample("recommender")
+    for page in PAGES * 2:
+        app.go(page)
+    assert done == ["read_table", "convert_all"]
+
+
+def test_a_warmup_is_replaced_only_when_told_and_the_shown_commands_run(app, copied):
+    app.work.open(base := copied("recommender"))
+    app.work.use_table(wb.SAMPLES / "recommender.csv")
+    app.go("Warmup").click("Write the warmup")
+    assert next(button for button in app.at.button if button.label == "Write the warmup").disabled
+    assert (
+        "misses"
+        in app.set("checkbox", "The model runs on an accelerator, so each shape needs warming", True).said
+    )
+    assert "warms 100%" in app.click("Add what it misses").said
+    assert "Every record runs" in app.click("Replay on the local server").said
+    records = wb.check_warmup(app.work.model).records
+    (base / "2" / WARMUP).unlink()
+    for line in next(code for code in app.at.code if code.language == "bash").value.splitlines():
+        assert f"{records} " in cli(*shlex.split(line)[1:]).stdout
+
+
+def test_calls_are_compared_edited_and_kept(app):
+    app.work.open_sample("recommender")
+    assert "Version 2 answered 5 rows" in app.go("Call").click("Start the local server").click("Send").said
+    text = app.at.text_area[0].value.replace('"user_id": [', '"user_id": ["a", ')
+    assert (
+        "'user_id' cannot be sent" in app.set("text_area", "The first request", text).click("Send this").said
+    )
+    app.set("toggle", "Compare with a second server or version", True).set(
+        "text_input", "Version or label", "1"
+    )
+    assert "differ in click, purchase" in app.click("Send").said and len(app.work.history) == 2
+
+
+def test_a_dead_local_server_shows_its_log_and_restarts(app):
+    app.work.open_sample("churn")
+    app.go("Servers").click("Start the local server")
+    app.work.local._children[0].kill()
+    eventually(lambda: not app.work.local.alive)
+    assert "died" in app.run().said and "Running gRPC" in app.at.code[0].value
+    assert "It is running" in app.click("Restart the local server").said
+
+
+def test_a_server_is_saved_tested_and_opened_as_a_model(app, triton):
+    app.go("Servers")
+    app.at.text_input[0].set_value("mine")
+    assert "Every step works" in app.set("text_input", "Address", triton.grpc).click("Save and test").said
+    app.go("Call").set("selectbox", "Server", "mine")
+    next(item for item in app.at.text_input if item.label == "Model name").set_value("segmenter")
+    assert "answered 1 row" in app.click("Ask the server").click("Send").said
+    every_view(app)
+
+
+def test_sweeps_and_comparisons_run_and_overlay(app):
+    app.work.open_sample("recommender")
+    app.go("Latency").set("segmented_control", "Experiment", "Sweep").set(
+        "text_input", "Batch sizes", "2"
+    ).set("text_input", "Calls at once", "1")
+    assert "rows a second" in app.measure().said
+    app.set("segmented_control", "Experiment", "Comparison").set("number_input", "Blocks", 2)
+    assert "outputs differ" in app.measure().said
+    app.set("segmented_control", "Experiment", "Saved runs").at.multiselect[0].set_value(wb.saved_runs())
+    assert "one kind" in app.run().said
