@@ -91,7 +91,7 @@ CASES = [
         "fails_load",
         frame(tfs.encode_log(wb.Request({"inputs": ["plain text"]}, "regress"), "m")),
     ),
-    ("shape_mismatch", "warnings", frame(predict(x=np.ones(3, "float32"))) + OTHERS),
+    ("shape_mismatch", "warnings", frame(predict(x=np.ones((1, 3), "float32"))) + OTHERS),
     ("wrong_field", "warnings", frame(with_x(double_val=[1, 2])) + OTHERS),
     ("value_count", "warnings", frame(with_x(float_val=[1, 2, 3])) + OTHERS),
     ("duplicate_record", "warnings", GOOD + frame(predict()) * 997),

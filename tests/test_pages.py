@@ -30,9 +30,13 @@ class App:
         next(button for button in self.at.button if button.label == label).click()
         return self.run()
 
-    def set(self, kind, label, value):
+    def enter(self, kind, label, value):
+        """For a field in a form, which is sent only with its button."""
         next(widget for widget in getattr(self.at, kind) if widget.label == label).set_value(value)
-        return self.run()
+        return self
+
+    def set(self, kind, label, value):
+        return self.enter(kind, label, value).run()
 
     def measure(self):
         self.click("Measure")
@@ -123,7 +127,8 @@ def test_calls_are_compared_edited_and_kept(app):
     assert "Version 2 answered 5 rows" in app.go("Call").click("Start the local server").click("Send").said
     text = app.at.text_area[0].value.replace('"user_id": [', '"user_id": ["a", ')
     assert (
-        "'user_id' cannot be sent" in app.set("text_area", "The first request", text).click("Send this").said
+        "'user_id' cannot be sent"
+        in app.enter("text_area", "The first request", text).click("Send this").said
     )
     app.set("toggle", "Compare with a second server or version", True).set(
         "text_input", "Version or label", "1"
@@ -143,9 +148,8 @@ def test_a_dead_local_server_shows_its_log_and_restarts(app):
 def test_a_server_is_saved_tested_and_opened_as_a_model(app, triton):
     app.go("Servers")
     app.at.text_input[0].set_value("mine")
-    assert "Every step works" in app.set("text_input", "Address", triton.grpc).click("Save and test").said
-    app.go("Call").set("selectbox", "Server", "mine")
-    next(item for item in app.at.text_input if item.label == "Model name").set_value("segmenter")
+    assert "Every step works" in app.enter("text_input", "Address", triton.grpc).click("Save and test").said
+    app.go("Call").enter("selectbox", "Server", "mine").enter("text_input", "Model name", "segmenter")
     assert "answered 1 row" in app.click("Ask the server").click("Send").said
     every_view(app)
 

@@ -74,12 +74,17 @@ def test_a_missing_model_is_explained(client):
 @pytest.mark.parametrize(("format", "transport"), [("curl", "http"), ("python", "http"), ("python", "grpc")])
 def test_exported_code_runs(triton, tmp_path, format, transport):
     model = wb.open_model(triton.repository / "types")
-    (code,) = wb.export(
+    request = wb.build_requests(
         model,
-        wb.build_requests(model, mapping={"string": f"const:{json.dumps([AWKWARD, 'b'])}"}),
-        format,
-        server=getattr(triton, transport),
+        {"string": [[AWKWARD, "b"]]},
+        mapping=dict.fromkeys(model.signature().inputs.keys() - {"string"}, "const:1 0"),
     )
+    if format == "curl":
+        with pytest.raises(wb.WorkbenchError, match="16-bit"):
+            list(wb.export(model, request, format))
+        model = wb.open_model(triton.repository / "text")
+        request = wb.build_requests(model, {"string": [AWKWARD]})
+    (code,) = wb.export(model, request, format, server=getattr(triton, transport))
     printed = subprocess.run(
         ["bash" if format == "curl" else sys.executable, "-c", code],
         cwd=tmp_path,
@@ -203,19 +208,20 @@ def test_an_ensemble_is_warmed_through_its_members(triton):
     )
 
 
-def served(server):
-    return {item.name for item in server.index() if item.state == "READY"}
+def served(triton):
+    with tritonclient.grpc.InferenceServerClient(triton.grpc.partition("//")[2]) as theirs:
+        return {item.name for item in theirs.get_inference_statistics().model_stats}
 
 
 def test_cold_against_warm_side_by_side(client, triton):
-    model, before = wb.open_model(triton.repository / "lazy"), served(client)
+    model, before = wb.open_model(triton.repository / "lazy"), served(triton)
     with pytest.raises(wb.WorkbenchError, match=r"temporary name.*--yes"):
         wb.cold_vs_warm(model, wb.build_requests(model), server=client)
     run = wb.cold_vs_warm(
         model, wb.build_requests(model), reloads=2, calls=3, server=client, reload=wb.Reload(yes=True)
     )
     assert run.arms["without_warmup"]["first_call_ms"] >= 300 > run.arms["with_warmup"]["first_call_ms"]
-    assert any("statistics counted 1 request" in note for note in run.notes) and served(client) == before
+    assert any("statistics counted 1 request" in note for note in run.notes) and served(triton) == before
 
 
 def test_unloading_measures_the_one_arm_that_there_is(triton):

@@ -64,6 +64,7 @@ def write_all(repository):
     write(repository, "unbatched", {"x": ("INT32", [-1]), "extra": ("FP32", [1], "optional: true")}, batch=0)
     write(repository, "decoupled", one, more="model_transaction_policy { decoupled: true }")
     write(repository, "sequence", one, more="sequence_batching { }")
+    write(repository, "text", {"string": ("STRING", [1])})
     write(repository, "lazy", one, lazy=True)
     (write(repository, "broken", one) / "1/model.py").write_text("import no_such_module")
-    return ["segmenter", "types", "unbatched", "decoupled", "sequence", "lazy"]
+    return ["segmenter", "types", "unbatched", "decoupled", "sequence", "text", "lazy"]

@@ -37,7 +37,10 @@ def is_gone(server: Server, name: str) -> bool:
 
 def unload(server: Kserve, name: str) -> None:
     """Triton's unload returns before it is done."""
-    if not is_gone(server, name):
+    try:
         server.unload(name)
+    except ServerError:
+        if not is_gone(server, name):
+            raise
     if not until(lambda: is_gone(server, name), UNLOAD_SECONDS):
         raise WorkbenchError(f"{name} did not unload within {UNLOAD_SECONDS} s. See the server's log.")

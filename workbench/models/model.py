@@ -60,6 +60,7 @@ class Graph:
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """What a model takes and returns, and where its files are."""
+
     name: str
     format: str
     signatures: dict[str, Signature]

@@ -76,6 +76,10 @@ def _posts(settings: Settings, target: Target, request: Request) -> list[tuple[s
     if address.protocol == "http":
         return [(address.http_url, body) for body in plain_json.bodies(settings, request, target.signature)]
     if address.protocol == "triton+http":
+        if any("float16" in array.dtype.name for array in request.inputs.values()):
+            raise WorkbenchError(
+                "Triton takes no 16-bit floats in JSON, so curl cannot send this. Export Python."
+            )
         return [(f"{address.http_url}{kserve_http.model_path(target)}/infer", kserve.json_body(request))]
     body = tfs_json.body(request, tfs_rest.in_rows(target.signature))
     return [(f"{address.http_url}{tfs_rest.model_path(target)}:{request.method}", body)]

@@ -77,6 +77,10 @@ class Kserve(Server):
     def status(self, name: str) -> list[VersionState]:
         states = [(item, item.state.rpartition(".")[2]) for item in self.index() if item.name == name]
         if not states:
+            with suppress(ServerError):  # Triton's index leaves out a model that was loaded from sent files.
+                return [
+                    VersionState(version, "AVAILABLE") for version in self.metadata(Target(name)).versions
+                ]
             raise ServerError(
                 f"The server has no model {name!r}. It has: {listing(self.models())}.", "NOT_FOUND"
             )

@@ -46,6 +46,7 @@ class Address(NamedTuple):
 @dataclass
 class Settings:
     """A server's address, deadline, certificates and headers."""
+
     __pydantic_config__ = stored.STRICT
     url: str
     ca_file: str | None = None

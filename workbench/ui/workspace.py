@@ -100,6 +100,7 @@ class Workspace:
             None,
         )
         self.runs.clear()
+        self.history.clear()
 
     def describe(self, path: Path) -> None:
         """Gives an open CNServing model its inputs, or else opens the description as a model."""
