@@ -110,9 +110,9 @@ def test_names_stay_text_and_tabs_stay_apart(browser, home, tmp_path):
             assert not tab.page.locator("img, .katex, [data-testid=stMarkdownContainer] a").count()
         other.go("Inspect")
         other.sees("churn version 1")
-        assert all(
-            address.startswith((url, "blob:", "data:")) and not address.endswith("/x") for address in asked
-        )
+        assert not [
+            item for item in asked if not item.startswith((url, "blob:", "data:")) or item.endswith("/x")
+        ]
         assert {
             item.laddr.ip for item in psutil.Process(pid).net_connections() if item.status == "LISTEN"
         } == {"127.0.0.1"}

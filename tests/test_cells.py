@@ -46,6 +46,7 @@ def build(tmp_path):
             (cell, "int64", LIST, [1, 2])
             for cell in ("[1, 2]", "(1, 2)", "1,2", "1 2", "1|2", "[1 2]", "['1', '2']", " [1.0,2] ")
         ),
+        ("101,202", "int64", LIST, [101, 202]),
         ("(1,)", "int64", LIST, [1]),
         ("7", "int64", LIST, [7]),
         *((cell, dtype, LIST, []) for cell in ("", "[]") for dtype in ("int64", "string")),
@@ -74,6 +75,8 @@ def test_cells(build, cell, dtype, shape, expected):
         ("NA", "float32", ONE, "not a number"),
         ("1,234", "float32", ONE, "--decimal"),
         ("1,5", "float32", ONE, "--decimal"),
+        ("(87.5)", "float32", ONE, "negative number"),
+        ("1,080", "int32", LIST, "thousands"),
         ("maybe", "bool", ONE, "true, false"),
         ("1 2 3", "int32", (-1, 2), "3 values"),
         *((cell, "int32", LIST, "not a list") for cell in ("[1, 2", "1,,2")),
@@ -125,6 +128,13 @@ def test_decimal_commas(build, cells, options, expected):
     else:
         with pytest.raises(wb.DataError, match="thousands"):
             read()
+
+
+def test_thousands_in_a_feature_of_any_length_are_no_list(build):
+    model, rows = parsing(n=Feature("int64", None, optional=True)), [["n", "y"], ["1,200", 1], ["180", 1]]
+    with pytest.raises(wb.DataError, match="--decimal"):
+        build(model, rows)
+    assert examples.decode(build(model, rows, decimal=".")[0].inputs["examples"][0]) == {"n": [1200]}
 
 
 def test_sources(build):

@@ -102,7 +102,7 @@ def test_faults_are_named(read, content, message):
 
 
 def test_one_column_keeps_its_commas(read):
-    assert read("text\nhello, world\n\na;b\n", model=taking(text=("string", (-1,)))) == {
+    assert read("text\nhello, world\n\n  \na;b\n", model=taking(text=("string", (-1,)))) == {
         "text": [b"hello, world", b"a;b"]
     }
 

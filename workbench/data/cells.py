@@ -16,6 +16,7 @@ from workbench.errors import WorkbenchError
 from workbench.text import quoted
 
 SINGLE, NOTHING = Form(()), Form((0,))
+_LIST_MARKS = r"\S\s+\S|[][(),;|'\"]"
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +65,6 @@ def read(column: Any, dtype: str, style: Notation, split: str = "", fill: str | 
     """`split` is empty for one value in each cell, `marked` or `anywhere` for lists (see `split_text`)."""
     if isinstance(column, np.ndarray):
         return _from_array(column, dtype)
-    if dtype == "string" and not split and fill is None:
-        return uniform(numbers.convert(column, dtype, style)[0])
     if column.type == pa.large_binary():
         try:
             column = column.cast(pa.large_string())
@@ -79,11 +78,17 @@ def read(column: Any, dtype: str, style: Notation, split: str = "", fill: str | 
         return uniform(numbers.convert(column, dtype, style)[0])
     if dtype == "string":
         return _from_lists(column, lists.split_text(column, split == "anywhere"), dtype, style)
-    if lists.bracketed(column).any() or (split and not _one_number_each(column, dtype, style)):
-        return _from_lists(
-            column, lists.split_numbers(_with_decimal_points(column, dtype, style)), dtype, Notation()
-        )
-    return _from_singles(column, dtype, style)
+    if not lists.bracketed(column).any() and not (split and numbers.holds(column, _LIST_MARKS)):
+        return _from_singles(column, dtype, style)
+    pointed = _with_decimal_points(column, dtype, style)
+    if pointed is column and _groups_thousands(column, is_dimension=split == "anywhere"):
+        return _from_singles(column, dtype, style)
+    found = _from_lists(column, lists.split_numbers(pointed), dtype, Notation())
+    if ord("(") in lists.buffers(column)[0]:
+        lone = np.flatnonzero(pc.match_substring_regex(column, r"^\s*\(\s*[\d.]+\s*\)\s*$"))[:MOST_FAULTS]
+        advice = "could be a negative number or a list. Use a minus, or square brackets."
+        found.faults.update({row: f"{quoted(column[row].as_py())} {advice}" for row in lone.tolist()})
+    return found
 
 
 def _blank(column: Any) -> np.ndarray:
@@ -98,15 +103,16 @@ def _from_singles(column: Any, dtype: str, style: Notation) -> Cells:
     return Cells(values, 1 - blank, [SINGLE, NOTHING], blank.astype(np.intp), by_row)
 
 
-def _one_number_each(column: Any, dtype: str, style: Notation) -> bool:
-    """A float such as `1,234.5` is one number, though its comma could also make a list."""
-    lists_only = r"[0-9a-zA-Z.][\s,;|]+[-+0-9a-zA-Z.]|[][(),;|'\"]"
-    if not numbers.holds(column, lists_only):
-        return True
-    others = column.filter(
-        pc.invert(pc.match_substring_regex(column, r"^\s*-?[1-9]\d{0,2}(,\d{3})+\.\d+\s*$"))
-    )
-    return dtypes.is_float(dtype) and not numbers.holds(others, lists_only)
+def _groups_thousands(column: Any, is_dimension: bool) -> bool:
+    """Whether the cells that look like lists, such as `1,200`, are more likely single numbers."""
+    if lists.bracketed(column).any():
+        return False
+    is_marked = np.asarray(pc.match_substring_regex(column, _LIST_MARKS))
+    marked, others = column.filter(is_marked), column.filter(~is_marked)
+    if not pc.all(pc.match_substring_regex(marked, r"^\s*-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?\s*$")).as_py():
+        return False
+    beside_small_numbers = numbers.holds(others, r"\d") and not numbers.holds(others, r"^\s*-?\d{4}")
+    return numbers.holds(marked, r",0\d\d") or (beside_small_numbers and not is_dimension)
 
 
 def _with_decimal_points(column: Any, dtype: str, style: Notation) -> Any:

@@ -141,9 +141,8 @@ def _check_quotes(text: str, layout: header.Layout, line: int) -> np.ndarray:
 def _filler_rows(part: Any, names: list[str]) -> np.ndarray:
     """Empty rows, and repeats of the header where files were joined."""
     first = part.column(0).combine_chunks()
-    empty = np.flatnonzero(
-        pc.is_null(first) if len(names) == 1 else pc.equal(pc.utf8_trim_whitespace(first), "")
-    )
+    is_empty = pc.equal(pc.utf8_trim_whitespace(first), "") if len(names) > 1 else pc.utf8_is_space(first)
+    empty = np.flatnonzero(is_empty.fill_null(True))
     for column in part.columns[1:]:
         if len(empty):
             empty = empty[np.asarray(pc.equal(pc.utf8_trim_whitespace(column.take(empty)), ""))]

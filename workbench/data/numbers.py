@@ -18,6 +18,7 @@ _TRUTHS = pa.array(["false", "true", "0", "1", "0.0", "1.0", "no", "yes"], pa.la
 _PLAIN = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d{1,4})?|inf|infinity|nan)", re.I | re.A)
 _ONE_GROUP = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,' \xa0\u202f’])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
+_ASCII = str.maketrans("−－．０１２３４５６７８９", "--.0123456789")
 _SAMPLE_ROWS = 5000
 
 
@@ -95,7 +96,7 @@ def _respelt(cells: Any, dtype: str, style: Notation) -> tuple[Any, Faults]:
     spellings, reasons = [], {}
     for index, text in enumerate(encoded.dictionary.to_pylist()):
         try:
-            plain = _plain(text.strip().replace("−", "-"), dtype, style)
+            plain = _plain(text.strip().translate(_ASCII), dtype, style)
             spellings.append(_whole(plain, dtype) if "int" in dtype else plain.removeprefix("+"))
         except _Fault as fault:
             spellings.append("0")
@@ -114,7 +115,7 @@ def _plain(text: str, dtype: str, style: Notation) -> str:
         if mark != style.decimal and (mark == "," or style.decimal or "int" in dtype):
             raise _Fault(
                 f"is ambiguous: {mark!r} could mark decimals or thousands. "
-                "Name the decimal mark with --decimal."
+                "Name the decimal mark with --decimal, or put a list in brackets."
             )
     elif (grouped := _GROUPED.fullmatch(text)) and (grouped[3] or grouped[1] not in ", " or style.stated):
         return text.replace(grouped[1], "").replace(",", ".")

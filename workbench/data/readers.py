@@ -64,7 +64,7 @@ def _from_text(path: Path, reading: Reading) -> Table:
     try:
         with path.open(encoding=encoding, newline="") as file:
             start = delimited.block(file).removeprefix("\ufeff")
-            if "\0" in start[:1000]:
+            if start.count("\0", 0, 100) > 3:
                 raise WorkbenchError(f"{path.name} is not {encoding} text: it holds zero bytes. {fix}")
             if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or records.recognises(start):
                 return records.read(chain(io.StringIO(start, newline=""), file), reading)

@@ -69,6 +69,8 @@ class Evaluation:
             return self._side_by_side(indices, dtype, fill)
         split = split or "marked" * (indices[0] in self.table.listed)
         found = self._checked(cells.read(column, dtype, self.style, split, fill), key)
+        if dtype == "string" and not split and numbers.holds(column, r"^ | $"):
+            self.notes.append(f"Some text for {key!r} starts or ends with a space, and is sent with it.")
         if split and (length := setting(self.mapping.max_length, key)):
             whole, found = found, found.truncated(length, self.mapping.keep)
             self.cut += [key] * (len(found.values) < len(whole.values))
@@ -182,7 +184,6 @@ def blank_faults(blank: np.ndarray, dtype: str) -> Faults:
     rows = np.flatnonzero(blank)
     others = f" ({count(len(rows), 'row')} in all)" if len(rows) > MOST_FAULTS else ""
     message = (
-        f"The cell is empty{others}, but a {dtype} value is needed. "
-        "Fill it in, or choose a value with --fill."
+        f"The cell is empty{others}, but {dtype} needs a value. Fill it in, or choose a value with --fill."
     )
     return dict.fromkeys(rows[:MOST_FAULTS].tolist(), message)

@@ -27,7 +27,7 @@ PAGES = {
 
 def navigation() -> Any:
     st.session_state.navigated = True
-    st.set_page_config(page_icon=":material/local_fire_department:", layout="wide")
+    st.set_page_config(page_icon="🔥", layout="wide")  # The browser would fetch a Material icon from afar.
     pages = [st.Page(_home, title="Home", icon=":material/home:", default=True)]
     for number, (title, (icon, _)) in enumerate(PAGES.items(), 1):
         pages.append(st.Page(APP / f"pages/{number}_{title}.py", title=title, icon=f":material/{icon}:"))
