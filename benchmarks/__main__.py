@@ -1,3 +1,4 @@
+import compileall
 import os
 import platform
 import sys
@@ -5,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import app, files, serving
+from workbench.paths import PACKAGE
 
 BENCHMARKS = {
     "inspect": files.inspect,
@@ -20,6 +22,7 @@ BENCHMARKS = {
     "memory": serving.memory,
 }
 
+compileall.compile_dir(PACKAGE, quiet=1)  # As pip has done for what we are compared with.
 print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
 for name in sys.argv[1:] or BENCHMARKS:
     with tempfile.TemporaryDirectory() as folder:

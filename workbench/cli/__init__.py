@@ -1,5 +1,7 @@
 """The command line. A command parses, calls the library and prints; heavy imports wait until it runs."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -57,6 +59,9 @@ class _NoPandas:
 def main() -> None:
     if sys.argv[1:2] != ["ui"]:
         sys.meta_path.insert(0, _NoPandas())
+        # Looking for cycles among what the imports made, as they run and at exit, costs a fifth of a command.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -46,10 +46,10 @@ class Padded:
         sizes = self.sizes[rows]
         shape = (size, *self._rounded(sizes.max(axis=0)).tolist())
         limits.check_tensor(shape, self.cells.values.itemsize, "A padded batch")
-        filled = np.ones(shape, bool)
-        for axis in range(1, len(shape)):
-            steps = np.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - axis - 1))
-            filled &= steps < sizes[:, axis - 1].reshape(size, *[1] * (len(shape) - 1))
+        filled = np.arange(shape[1]) < sizes[:, :1]
+        for axis in range(2, len(shape)):
+            inside = np.arange(shape[axis]) < sizes[:, axis - 1].reshape(size, *[1] * axis)
+            filled = filled[..., None] & inside
         tensor = np.empty(shape, self.cells.values.dtype)
         tensor.fill(self.padding)
         tensor[filled] = _values(self.cells, rows)
