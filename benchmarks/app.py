@@ -31,7 +31,7 @@ def clicks(folder: Path) -> Iterator[str]:
                 next(button for button in app.run().button if button.label == label).click()
         first, later = milliseconds(), [milliseconds() for _ in range(9)]
         yield (
-            f"{page.stem[2:]}: first visit {first:.0f} ms, then {median(later):.0f} ms, at worst "
-            f"{max(later):.0f} ms ({verdict(max(later) < 300)})"
+            f"{page.stem[2:]}: first visit {first:.0f} ms, then {median(later):.0f} ms, "
+            f"at worst {max(later):.0f} ms ({verdict(max(later) < 300)})"
         )
     work.release()

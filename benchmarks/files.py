@@ -20,35 +20,22 @@ def inspect(_: Path) -> Iterator[str]:
     )
     speed, memory = theirs.seconds / ours.seconds, theirs.megabytes / ours.megabytes
     yield (
-        f"{ours} against {theirs}: {speed:.1f} times faster ({verdict(speed >= 8)}), {memory:.1f} times "
-        f"smaller ({verdict(memory >= 6)})"
+        f"{ours} against {theirs}: {speed:.1f} times faster ({verdict(speed >= 8)}), "
+        f"{memory:.1f} times smaller ({verdict(memory >= 6)})"
     )
 
 
 def dense_warmup(folder: Path) -> Iterator[str]:
     yield _against_the_script(folder, "dense", RECOMMENDER, 10)
     usual = folder / "usual"
-    costs(
-        workbench(
-            "warmup",
-            "write",
-            RECOMMENDER,
-            "--data",
-            RECOMMENDER.with_suffix(".csv"),
-            "--batch-sizes",
-            "1,8,32",
-            "--accelerator",
-            "--out",
-            usual,
-            "--force",
-        )
-    )
+    traffic = ("--data", RECOMMENDER.with_suffix(".csv"), "--batch-sizes", "1,8,32", "--accelerator")
+    costs(workbench("warmup", "write", RECOMMENDER, *traffic, "--out", usual, "--force"))
     planned, full = costs(
         *(workbench("warmup", "check", RECOMMENDER, "--file", file) for file in (usual, folder / "ours"))
     )
     yield (
-        f"the audit takes {planned} for a planned file ({verdict(planned.seconds < 1)}), and {full} for "
-        "those 1000 records"
+        f"the audit takes {planned} for a planned file ({verdict(planned.seconds < 1)}), "
+        f"and {full} for those 1000 records"
     )
 
 
@@ -56,20 +43,9 @@ def example_warmup(folder: Path) -> Iterator[str]:
     yield _against_the_script(folder, "examples", material.example_model(folder / "model"), 4)
 
 
-def _write(model: Path, table: Path, out: Path, records: int = 1000) -> Command:
+def _write(model: Path, table: Path, out: Path, *more: object) -> Command:
     return workbench(
-        "warmup",
-        "write",
-        model,
-        "--data",
-        table,
-        "--batch-sizes",
-        32,
-        "--records",
-        records,
-        "--out",
-        out,
-        "--force",
+        "warmup", "write", model, "--data", table, "--batch-sizes", 32, "--out", out, "--force", *more
     )
 
 
@@ -83,7 +59,7 @@ def _against_the_script(folder: Path, kind: str, model: Path, target: int) -> st
         folder / "theirs",
         json.dumps(material.column_types()),
     ]
-    ours, theirs = costs(_write(model, table, folder / "ours"), script)
+    ours, theirs = costs(_write(model, table, folder / "ours", "--records", 1000), script)
     equal = _contents(folder / "ours") == _contents(folder / "theirs")
     speed = theirs.seconds / ours.seconds
     return (
@@ -110,24 +86,8 @@ def scaling(folder: Path) -> Iterator[str]:
     cases = {"base": (narrow, 32_000), "rows": (narrow, 320_000), "inputs": (wide, 32_000)}
     commands = []
     for name, (types, rows) in cases.items():
-        model, table = (
-            material.description(folder / f"{name}.toml", types),
-            material.table(folder / f"{name}.csv", rows, types),
-        )
-        commands.append(
-            workbench(
-                "warmup",
-                "write",
-                model,
-                "--data",
-                table,
-                "--batch-sizes",
-                32,
-                "--out",
-                folder / name,
-                "--force",
-            )
-        )
+        model = material.description(folder / f"{name}.toml", types)
+        commands.append(_write(model, material.table(folder / f"{name}.csv", rows, types), folder / name))
     base, *larger = costs(*commands)
     for name, cost in zip(("rows", "inputs"), larger, strict=True):
         time, memory = cost.seconds / base.seconds, cost.megabytes / base.megabytes
@@ -146,8 +106,8 @@ def limits(folder: Path) -> Iterator[str]:
         *(workbench("requests", RECOMMENDER, "--data", table, "--rows", 100) for table in (small, large))
     )
     yield (
-        f"100 rows of 1 GB: {big} against {little} "
-        f"({verdict(big.seconds - little.seconds < 1 and big.megabytes < 300)})"
+        "100 rows of 1 GB: "
+        f"{big} against {little} ({verdict(big.seconds - little.seconds < 1 and big.megabytes < 300)})"
     )
     with (
         zipfile.ZipFile(bomb := folder / "bomb.zip", "w", zipfile.ZIP_DEFLATED) as archive,

@@ -33,8 +33,8 @@ def reloads(_: Path) -> Iterator[str]:
         cold, warm = wb.cold_vs_warm(*case, reloads=9).arms.values()
         times = warm["first_call_ms"] / warm["steady_ms"]
         yield (
-            f"{name}: first call {cold['first_call_ms']:.0f} ms cold and {warm['first_call_ms']:.1f} ms "
-            "warmed; "
+            f"{name}: "
+            f"first call {cold['first_call_ms']:.0f} ms cold and {warm['first_call_ms']:.1f} ms warmed; "
             f"steady {warm['steady_ms']:.1f} ms; warmed is {times:.1f} times steady ({verdict(times <= 3)})"
         )
     late = [[arm["late"] for arm in wb.swap(*cases["recommender"]).arms.values()] for _ in range(5)]
@@ -95,8 +95,8 @@ def triton_rate(folder: Path) -> Iterator[str]:
             *_sample("segmenter"), rate=500, seconds=20, server=address, reload=wb.Reload("watch")
         ).arms["observed"]
     yield (
-        f"500 a second for 20 s: {arm['sent_on_time']:.2%} sent within 5 ms, {arm['failed']} failed "
-        f"({verdict(arm['sent_on_time'] >= 0.99)})"
+        f"500 a second for 20 s: {arm['sent_on_time']:.2%} sent within 5 ms, "
+        f"{arm['failed']} failed ({verdict(arm['sent_on_time'] >= 0.99)})"
     )
 
 

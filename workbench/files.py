@@ -29,8 +29,8 @@ def explained(verb: str, path: Path) -> Iterator[None]:
 def check_writable(path: Path, force: bool) -> None:
     if path.resolve().is_relative_to(SAMPLES):
         raise WorkbenchError(
-            "Samples are never changed in place. Copy them with `workbench samples FOLDER`, "
-            "or write elsewhere with --out."
+            "Samples are never changed in place. "
+            "Copy them with `workbench samples FOLDER`, or write elsewhere with --out."
         )
     if os.path.isdir(path):
         raise WorkbenchError(f"{path} is a folder. Name a file.")

@@ -35,8 +35,8 @@ def check_tensor(shape: Sequence[int], item_bytes: int, what: str = "A tensor") 
     size = math.prod(max(int(size), 1) for size in shape) * item_bytes
     if size > REQUEST_BYTES:
         raise WorkbenchError(
-            f"{what} of shape {shape_text(shape)} would take {size // MIB:,} MiB; the limit for a request "
-            f"is {REQUEST_BYTES // MIB} MiB. Use a smaller batch or shorter lists."
+            f"{what} of shape {shape_text(shape)} would take {size // MIB:,} MiB; "
+            f"the limit for a request is {REQUEST_BYTES // MIB} MiB. Use a smaller batch or shorter lists."
         )
 
 

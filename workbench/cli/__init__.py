@@ -24,18 +24,11 @@ def _group(help: str) -> typer.Typer:
 app = _group("Inspect served models, write and audit warmup files, and measure cold against warm latency.")
 _PASSED_ON = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
 for _command in (
-    *(app_commands.ui, app_commands.samples, models.inspect, models.diff, models.wrap, models.requests),
-    *(
-        servers.call,
-        servers.config,
-        latency.latency,
-        latency.swap,
-        latency.sweep,
-        latency.compare,
-        latency.run,
-        latency.clean,
-    ),
-):
+    app_commands.ui, app_commands.samples,
+    models.inspect, models.diff, models.wrap, models.requests,
+    servers.call, servers.config,
+    latency.latency, latency.swap, latency.sweep, latency.compare, latency.run, latency.clean,
+):  # fmt: skip
     app.command()(grouped(_command))
 app.command(context_settings=_PASSED_ON)(servers.serve)
 for _name, _help, _commands in (

@@ -90,7 +90,8 @@ class ResultOptions:
         if self.json:
             output.as_json(run.to_json())
         else:
-            output.show(run.summary, run.rows(), [*run.notes, *[f"Saved as {run.path}."] * bool(run.path)])
+            saved = [f"Saved as {run.path}."] if run.path else []
+            output.show(run.summary, run.rows(), run.notes + saved)
 
 
 def latency(
@@ -106,11 +107,8 @@ def latency(
     """Measure cold against warm over real reloads. Uses the model's warmup, or plans one."""
     model = reloading.model(path, source, connection)
     requests = source.build(model, [batch_size], limits.EXPERIMENT_ROWS)
-    result.show(
-        wb.cold_vs_warm(
-            model, requests, reloads=reloads, calls=calls, **reloading.agreed(model, connection, swap=False)
-        )
-    )
+    where = reloading.agreed(model, connection, swap=False)
+    result.show(wb.cold_vs_warm(model, requests, reloads=reloads, calls=calls, **where))
 
 
 def swap(
@@ -157,16 +155,8 @@ def sweep(
         model = served_model(connected, name, files, source, version, label)
     requests = source.build(model, numbers("--batch-sizes", batch_sizes), limits.EXPERIMENT_ROWS)
     output.warn(requests.notes)
-    side = wb.Side(model, connected, version, label)
-    result.show(
-        wb.sweep(
-            side,
-            requests,
-            concurrency=numbers("--concurrency", concurrency),
-            seconds=seconds,
-            unmeasured=unmeasured,
-        )
-    )
+    side, callers = wb.Side(model, connected, version, label), numbers("--concurrency", concurrency)
+    result.show(wb.sweep(side, requests, concurrency=callers, seconds=seconds, unmeasured=unmeasured))
 
 
 def compare(
@@ -193,9 +183,8 @@ def _side(text: str, files: str | None, source: DataOptions) -> tuple["wb.Side",
     name, _, which = target.partition(":")
     version, label = (int(which), None) if which.isdecimal() else (None, which or None)
     with wb.connect(server) as connected:
-        return wb.Side(
-            model := served_model(connected, name, files, source, version, label), connected, version, label
-        ), model
+        model = served_model(connected, name, files, source, version, label)
+    return wb.Side(model, connected, version, label), model
 
 
 def run(
@@ -210,11 +199,8 @@ def run(
         output.as_json(outcome.to_json())
     else:
         findings = [f"{finding.message} {finding.fix}" for finding in outcome.audit.findings]
-        output.show(
-            outcome.summary,
-            outcome.checks,
-            [*outcome.notes, *findings, *([outcome.latency.summary] if outcome.latency else [])],
-        )
+        measured = [outcome.latency.summary] if outcome.latency else []
+        output.show(outcome.summary, outcome.checks, [*outcome.notes, *findings, *measured])
     raise Exit(int(not outcome.passed))
 
 
@@ -225,9 +211,10 @@ def clean(yes: Yes = False, json: Json = False) -> None:
     found = journal.clean() if yes else journal.leftovers()
     if json:
         output.as_json({"removed" if yes else "leftovers": found})
+    elif found:
+        output.show("Removed:" if yes else "Pass --yes to remove:", [{"what": item} for item in found])
     else:
-        lead = "Nothing is left behind." if not found else "Removed:" if yes else "Pass --yes to remove:"
-        output.show(lead, [{"what": item} for item in found])
+        output.say("Nothing is left behind.")
 
 
 def _report_leftovers() -> None:

@@ -64,7 +64,7 @@ def inspect(
         print()
         output.show(
             engines["message"],
-            [{"op": op, "count": number} for op, number in model.graph.counts.items()] * ops,
+            [{"op": op, "count": number} for op, number in model.graph.counts.items()] if ops else [],
         )
     if find is not None:
         print()

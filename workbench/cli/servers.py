@@ -56,7 +56,7 @@ def call(
         return output.as_json(answers.to_json() | {"notes": requests.notes})
     width = 1 + len(answers.outputs) + _INPUTS_SHOWN
     rows = [dict(list(row.items())[:width]) for row in answers.rows(_ROWS_SHOWN)]
-    return output.show(answers.summary, rows, ["--json gives every row."] * (len(rows) == _ROWS_SHOWN))
+    return output.show(answers.summary, rows, ["--json gives every row."] if len(rows) == _ROWS_SHOWN else [])
 
 
 def config(

@@ -72,13 +72,10 @@ def check(
         raise Exit(int(not audit.passed))
     output.say(f"{audit.verdict}: {audit.summary}")
     for finding in audit.findings:
-        output.say(
-            f"  {finding.code}{f' ({finding.place})' * bool(finding.place)}: {finding.message} {finding.fix}"
-        )
-    if audit.coverage:
-        output.show(
-            audit.coverage.rule + " Missed:" * bool(audit.coverage.missing), audit.coverage.rows()[:20]
-        )
+        place = f" ({finding.place})" if finding.place else ""
+        output.say(f"  {finding.code}{place}: {finding.message} {finding.fix}")
+    if coverage := audit.coverage:
+        output.show(f"{coverage.rule} Missed:" if coverage.missing else coverage.rule, coverage.rows()[:20])
     if replayed:
         output.show("Replayed on the local server:", replayed)
     raise Exit(int(not audit.passed))

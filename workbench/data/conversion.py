@@ -47,7 +47,8 @@ def convert(signature: Signature, table: Table, mapping: Mapping, decimal: str |
             signature.inputs[examples.input], entries, examples.features, table.rows
         )
     padding = _padding_note([key for key, item in inputs.items() if item.padded], work)
-    work.notes += [padding] * bool(padding and (mapping.buckets or mapping.pad))
+    if padding and (mapping.buckets or mapping.pad):
+        work.notes.append(padding)
     if work.cut:
         work.notes.append(
             f"Longer lists are cut, keeping their {mapping.keep} items: {listing(work.cut)}. "
@@ -109,7 +110,6 @@ def _nothing_fed(signature: Signature, table: Table, unfed: list[str]) -> str:
         f" If the file has no header, name its {count(len(names), 'column')} with --columns; "
         "else use --map NAME=COLUMN."
     )
-    takes_strings = [spec.dtype for spec in signature.inputs.values()] == [
-        "string"
-    ] and not signature.examples
-    return message + " If the input takes tf.Examples, name the model's files with --model." * takes_strings
+    if [spec.dtype for spec in signature.inputs.values()] == ["string"] and not signature.examples:
+        message += " If the input takes tf.Examples, name the model's files with --model."
+    return message

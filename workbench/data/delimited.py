@@ -116,8 +116,8 @@ def _parsed(text: str, layout: header.Layout) -> tuple[Any, list[Any]]:
             check_utf8=False,
             column_types=dict.fromkeys(keys, pa.large_string()),
             null_values=[""],
-            strings_can_be_null=len(keys)
-            == 1,  # With one column, only `""` tells a blank cell from an empty line.
+            # With one column, only `""` tells a blank cell from an empty line.
+            strings_can_be_null=len(keys) == 1,
             quoted_strings_can_be_null=False,
         ),
     )

@@ -28,15 +28,14 @@ def feed(key: str, spec: TensorSpec, work: Evaluation) -> Input:
     if spec.layout != "dense":
         raise WorkbenchError(
             f"It is a {spec.layout} tensor, which TensorFlow Serving cannot feed. "
-            "Export a signature that takes "
-            "its parts as plain tensors, or serialised examples."
+            "Export a signature that takes its parts as plain tensors, or serialised examples."
         )
     dtypes.to_numpy(spec.dtype)
     source = work.sources[key]
     if source.kind in PARTS:
         work.notes.append(
-            f"{key!r} takes the {source.kind} of the lists in {source.argument!r}, as part of a sparse or "
-            "ragged tensor."
+            f"{key!r} takes the {source.kind} of the lists in {source.argument!r}, "
+            "as part of a sparse or ragged tensor."
         )
         found = work.cells(
             key, spec.dtype if source.kind == "values" else _item_dtype(source.argument, work), "marked"

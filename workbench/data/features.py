@@ -31,7 +31,7 @@ def entries(key: str, feature: Feature, work: Evaluation) -> Any:
         work.reject(key, dict.fromkeys(np.flatnonzero(~present)[:MOST_FAULTS].tolist(), message))
     if size:
         wrong = found.counts % size != 0 if feature.feature_list else found.counts != size
-        takes = f"{key!r} takes {size}{' in each step' * feature.feature_list}"
+        takes = f"{key!r} takes {size}{' in each step' if feature.feature_list else ''}"
         rows = np.flatnonzero(wrong & present)[:MOST_FAULTS].tolist()
         work.reject(
             key,

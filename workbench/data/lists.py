@@ -82,9 +82,10 @@ def split_text(cells: Any, anywhere: bool) -> Split:
             )
             continue
         mark = "|" if "|" in text else "," if "," in text else None
-        words = (
-            [word.strip() for word in text.split(mark)] if anywhere or mark == "|" else [cell] * bool(cell)
-        )
+        if anywhere or mark == "|":
+            words = [word.strip() for word in text.split(mark)]
+        else:
+            words = [cell] if cell else []
         items += words
         skeletons.append("x" * len(words))
     return _split(pa.array(items, pa.large_string()), pa.array(skeletons, pa.large_string()))
@@ -92,10 +93,10 @@ def split_text(cells: Any, anywhere: bool) -> Split:
 
 def _unquoted(token: str) -> str:
     body = token.lstrip("bu")[1:-1]
+    if "\\" not in body:
+        return body
     try:
-        value = (
-            body if "\\" not in body else json.loads(token) if token[0] == '"' else ast.literal_eval(token)
-        )
+        value = json.loads(token) if token[0] == '"' else ast.literal_eval(token)
         return str((value if isinstance(value, bytes) else value.encode()).decode())
     except (ValueError, SyntaxError):
         return body

@@ -7,8 +7,8 @@ from workbench.data.mapping import Mapping
 from workbench.spec import Feature, Signature, TensorSpec
 
 NOTE = (
-    "These requests are made up from the signature. They are well formed, but real rows may take other "
-    "paths through the model, or have other shapes."
+    "These requests are made up from the signature. "
+    "They are well formed, but real rows may take other paths through the model, or have other shapes."
 )
 
 

@@ -47,8 +47,8 @@ def pixels(table: Table, column: Any, dtype: str, shape: Shape | None, scale: st
         height, width, channels = *sizes[1:], 1
     if dtype == "string" or (channels := 3 if channels == -1 else channels) not in _MODES:
         raise WorkbenchError(
-            f"image: needs numbers with a height, a width and 1, 3 or 4 channels, not {dtype} "
-            f"{shape_text(shape)}. For encoded bytes use file:."
+            "image: needs numbers with a height, a width and 1, 3 or 4 channels, "
+            f"not {dtype} {shape_text(shape)}. For encoded bytes use file:."
         )
     limits.check_tensor([height, width, channels], 8, "A picture")
     divisor, offset = _SCALES[scale if dtypes.is_float(dtype) else "0..255"]

@@ -81,8 +81,8 @@ def _out_of_range(dtype: str) -> str:
     if "int" not in dtype:
         return f"is too large for {dtype}."
     return (
-        f"does not fit {dtype}, which allows whole numbers from {np.iinfo(dtype).min} to "
-        f"{np.iinfo(dtype).max}."
+        f"does not fit {dtype}, "
+        f"which allows whole numbers from {np.iinfo(dtype).min} to {np.iinfo(dtype).max}."
     )
 
 
@@ -126,8 +126,8 @@ def _plain(text: str, dtype: str, style: Notation) -> str:
     if not _PLAIN.fullmatch(plain := text.replace(",", ".")):
         kind = "a whole number" if "int" in dtype else "a number"
         raise _Fault(
-            f"is not {kind}, which {dtype} needs. Write one plain number, with no unit or thousands "
-            "separator."
+            f"is not {kind}, which {dtype} needs. "
+            "Write one plain number, with no unit or thousands separator."
         )
     return plain
 

@@ -40,8 +40,8 @@ class Batches:
         for key, item in self.table.inputs.items():
             if item.batch_size not in (None, self.size):
                 raise WorkbenchError(
-                    f"{key!r} has no open batch dimension, so a request holds exactly "
-                    f"{count(item.batch_size or 1, 'row')}, not {self.size}. "
+                    f"{key!r} has no open batch dimension, "
+                    f"so a request holds exactly {count(item.batch_size or 1, 'row')}, not {self.size}. "
                     "Use that batch size, or a const: source."
                 )
         first = self._built(slice(0, 1), (0,))
@@ -145,8 +145,8 @@ class Requests(Sequence[Request]):
     def summary(self) -> str:
         sizes = sorted({group.kind.batch_size for group in self.groups})
         return (
-            f"{count(len(self), 'request')} of batch size {listing(sizes)}, in "
-            f"{count(len(self.groups), 'shape')}."
+            f"{count(len(self), 'request')} of batch size {listing(sizes)}, "
+            f"in {count(len(self.groups), 'shape')}."
         )
 
     def rows(self) -> list[dict[str, Any]]:

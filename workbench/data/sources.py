@@ -67,13 +67,14 @@ class Evaluation:
             fill = None  # A fill for all is meant for numbers: blank text and lists are values already.
         if len(indices) > 1:
             return self._side_by_side(indices, dtype, fill)
-        split = split or "marked" * (indices[0] in self.table.listed)
+        split = split or ("marked" if indices[0] in self.table.listed else "")
         found = self._checked(cells.read(column, dtype, self.style, split, fill), key)
         if dtype == "string" and not split and numbers.holds(column, r"^ | $"):
             self.notes.append(f"Some text for {key!r} starts or ends with a space, and is sent with it.")
         if split and (length := setting(self.mapping.max_length, key)):
             whole, found = found, found.truncated(length, self.mapping.keep)
-            self.cut += [key] * (len(found.values) < len(whole.values))
+            if len(found.values) < len(whole.values):
+                self.cut.append(key)
         return found
 
     def all_bracketed(self, key: str) -> bool:

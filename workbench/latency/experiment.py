@@ -17,8 +17,7 @@ from workbench import processes
 from workbench.errors import WorkbenchError
 from workbench.latency import store
 from workbench.latency.records import Block, Call, Event, Measured
-from workbench.latency.results import KINDS
-from workbench.latency.run import Run
+from workbench.latency.results import KINDS, Run
 from workbench.latency.worker import Bench
 from workbench.models.model import Model
 from workbench.progress import progress_bar
@@ -51,7 +50,7 @@ class Experiment(Generic[R]):
         self.result: R | None = None
         self.cancelled = False
         self._done = threading.Event()
-        threading.Thread(target=self._gather, args=self._start(work), daemon=True).start()
+        threading.Thread(target=self._gather, args=[self._start(work)], daemon=True).start()
 
     def so_far(self) -> R:
         measured = self._measured
@@ -82,14 +81,15 @@ class Experiment(Generic[R]):
             )
         return self.result
 
-    def _start(self, work: Callable[[Bench], None]) -> tuple[Any]:
+    def _start(self, work: Callable[[Bench], None]) -> Any:
+        """Returns the file that takes the process's errors."""
         log = tempfile.TemporaryFile()  # noqa: SIM115
         self._child = processes.start("workbench.latency.worker", stdout=subprocess.PIPE, stderr=log)
         assert self._child.stdin
         with suppress(OSError):  # If it died, its log says why.
             self._child.stdin.write(pickle.dumps(work))
             self._child.stdin.flush()
-        return (log,)
+        return log
 
     def _gather(self, log: Any) -> None:
         assert self._child.stdout and self._child.stdin

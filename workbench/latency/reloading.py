@@ -43,9 +43,8 @@ def cold_vs_warm(setup: Setup, requests: list[Request], reloads: int, calls: int
             origin = time.perf_counter()
             for number in range(calls):
                 bench.pause()
-                bench.report(
-                    "calls", call := bench.call(arm, block, prepared[number % len(prepared)], origin)
-                )
+                call = bench.call(arm, block, prepared[number % len(prepared)], origin)
+                bench.report("calls", call)
                 if call.error:
                     rollout.server.link.open()  # A server that is gone ends the run.
         bench.progress(1, "Tidying up")
@@ -96,13 +95,8 @@ class _Clock:
     def __init__(
         self, bench: Bench, origin: float, seconds: float, index: int, arms: tuple[str, ...]
     ) -> None:
-        self._bench, self._origin, self._seconds, self._index, self._arms = (
-            bench,
-            origin,
-            seconds,
-            index,
-            arms,
-        )
+        self._bench, self._origin, self._seconds = bench, origin, seconds
+        self._index, self._arms = index, arms
 
     @property
     def now(self) -> float:
@@ -164,12 +158,9 @@ def _traffic(
                 return
             left = max(timeout - (time.perf_counter() - due), 0.001)
             call = bench.call(series, 0, prepared[number % len(prepared)], origin, due, left)
-            bench.report(
-                "calls",
-                call._replace(error=f"No answer within {timeout:g} s.")
-                if call.error and call.ms >= timeout * 1000
-                else call,
-            )
+            if call.error and call.ms >= timeout * 1000:
+                call = call._replace(error=f"No answer within {timeout:g} s.")
+            bench.report("calls", call)
 
     threads = [threading.Thread(target=send) for _ in range(senders)]
     for thread in threads:

@@ -136,7 +136,7 @@ def sweep(
         work,
         place.model,
         settings,
-        ["The client and the server share this machine's cores."] * shares,
+        ["The client and the server share this machine's cores."] if shares else [],
     )
 
 
@@ -146,22 +146,7 @@ def compare(
     limits.check_range("--blocks", blocks, 2, limits.EXPERIMENT_RELOADS)
     limits.check_range("--calls", calls, 1, limits.EXPERIMENT_CALLS // (2 * blocks))
     places, chosen = [_place(side) for side in sides], _some(Requests.of(requests))[:calls]
-    names = [
-        " ".join(
-            map(
-                str,
-                filter(
-                    None,
-                    [
-                        place.model.name,
-                        place.version or place.label or (not place.settings and place.model.version),
-                        place.settings and f"at {place.settings.url}",
-                    ],
-                ),
-            )
-        )
-        for place in places
-    ]
+    names = [place.title for place in places]
     settings = {"sides": names, "blocks": blocks, "calls": calls, "batch_size": chosen[0].batch_size}
     return Experiment(
         "compare", partial(steady.compare, places, chosen, blocks, calls), places[0].model, settings, []
@@ -169,13 +154,9 @@ def compare(
 
 
 def _settings(server: Server | Settings | str | None) -> Settings | None:
-    return (
-        server.settings
-        if isinstance(server, Server)
-        else None
-        if server is None
-        else detected(resolved(server))
-    )
+    if isinstance(server, Server):
+        return server.settings
+    return None if server is None else detected(resolved(server))
 
 
 def _portable(model: Model) -> Model:
@@ -235,7 +216,8 @@ def _prepared(
             )
     taken = set(map(_first_row, warmed))
     chosen = _some(item for item in islice(traffic, 10 * DISTINCT_REQUESTS) if _first_row(item) not in taken)
-    notes += ["Every request is also in the warmup, since the data has no others."] * (not chosen)
+    if not chosen:
+        notes.append("Every request is also in the warmup, since the data has no others.")
     setup.model = _portable(model)
     return setup, chosen or _some(traffic), notes
 

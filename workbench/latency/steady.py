@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from workbench.latency.records import Block
-from workbench.latency.results import FIRST
+from workbench.latency.results.sweep import FIRST
 from workbench.latency.worker import Bench
 from workbench.local.launcher import serve
 from workbench.models.model import Model
@@ -41,6 +41,12 @@ class Place:
     version: int | None
     label: str | None
 
+    @property
+    def title(self) -> str:
+        version = self.version or self.label or (None if self.settings else self.model.version)
+        where = f"at {self.settings.url}" if self.settings else None
+        return " ".join(str(part) for part in (self.model.name, version, where) if part)
+
     def open(self, stack: ExitStack) -> Server:
         return stack.enter_context(connect(self.settings) if self.settings else serve(self.model))
 
@@ -66,9 +72,9 @@ def sweep(
         steps = count()
         for size, requests in by_size.items():
             prepared = place.prepared(server, requests)
-            for kind, first in {
-                item.kind: ready for item, ready in reversed(list(zip(requests, prepared, strict=True)))
-            }.items():
+            kinds = [item.kind for item in requests]
+            for kind in dict.fromkeys(kinds):
+                first = prepared[kinds.index(kind)]
                 start = time.perf_counter()
                 first.send(None)
                 bench.report(

@@ -11,8 +11,7 @@ from workbench import charts, stored
 from workbench.errors import WorkbenchError, suggestion
 from workbench.files import read_text, write_file
 from workbench.latency.records import Measured
-from workbench.latency.results import KINDS
-from workbench.latency.run import Run
+from workbench.latency.results import KINDS, Run
 from workbench.paths import PathLike, home, typed
 
 
@@ -35,8 +34,8 @@ def open_run(name: PathLike) -> Run:
     path = home() / "runs" / f"{name}.json" if name in saved_runs() else typed(name)
     if not path.is_file():
         raise WorkbenchError(
-            f"No run is saved as {str(name)!r}.{suggestion(str(name), saved_runs())} See `workbench runs "
-            "list`."
+            f"No run is saved as {str(name)!r}.{suggestion(str(name), saved_runs())} "
+            "See `workbench runs list`."
         )
     try:
         measured = stored.load(Measured, json.loads(read_text(path)), path)

@@ -76,16 +76,13 @@ class LocalServer(TfsGrpc):
         (self.folder / "models.config").write_text(models_config.as_text(config), "utf-8")
         (self.folder / "monitoring.config").write_text("prometheus_config { enable: true }")
         self._flags = [
-            *(
-                f"--port={port}",
-                f"--rest_api_port={rest_port}",
-                f"--model_config_file={self.folder / 'models.config'}",
-            ),
-            *(
-                f"--monitoring_config_file={self.folder / 'monitoring.config'}",
-                f"--saved_model_tags={','.join(tags) or 'serve'}",
-            ),
-            *("--max_num_load_retries=0", "--xla_cpu_compilation_enabled=true"),
+            f"--port={port}",
+            f"--rest_api_port={rest_port}",
+            f"--model_config_file={self.folder / 'models.config'}",
+            f"--monitoring_config_file={self.folder / 'monitoring.config'}",
+            f"--saved_model_tags={','.join(tags) or 'serve'}",
+            "--max_num_load_retries=0",
+            "--xla_cpu_compilation_enabled=true",
             f"--file_system_poll_wait_seconds={1 if self._binary else 0.05}",
         ]
 
@@ -127,8 +124,8 @@ class LocalServer(TfsGrpc):
                 self.stop()
                 reason = self.last_log.strip().rpartition("Error: ")[2][-1500:]
                 raise ServerError(
-                    f"The local server did not start: {reason} `workbench inspect` and `workbench warmup "
-                    "check` may name the cause.",
+                    "The local server did not start: "
+                    f"{reason} `workbench inspect` and `workbench warmup check` may name the cause.",
                     "UNAVAILABLE",
                 )
             time.sleep(0.02)

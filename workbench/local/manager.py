@@ -122,8 +122,8 @@ class Manager:
                 )
                 if not (item and item.servable) and not is_excused:
                     raise ServerError(
-                        f"Request to assign label to version {number} of model {name}, which is not "
-                        "currently available for inference",
+                        f"Request to assign label to version {number} of model {name}, "
+                        "which is not currently available for inference",
                         "FAILED_PRECONDITION",
                     )
 

@@ -120,10 +120,9 @@ class Servable:
         given = dict(sent.items())
         if len(given) > len(wanted) or (len(given) < len(wanted) and not defaults):
             raise invalid(
-                f"input size does not match signature: {len(given)}!={len(wanted)} len({_braced(given)}) != "
-                f"len({_braced(wanted)}). "
-                f"Sent extra: {_braced(given.keys() - wanted.keys())}. Missing but required: "
-                f"{_braced(wanted.keys() - given.keys())}."
+                f"input size does not match signature: {len(given)}!={len(wanted)} len({_braced(given)}) "
+                f"!= len({_braced(wanted)}). Sent extra: {_braced(given.keys() - wanted.keys())}. "
+                f"Missing but required: {_braced(wanted.keys() - given.keys())}."
             )
         inputs, size = {}, 0
         for key, tensor in wanted.items():
@@ -214,8 +213,8 @@ def _regressions(outputs: dict[str, np.ndarray], size: int) -> dict[str, Any]:
     values = outputs["outputs"]
     if values.shape not in ((size,), (size, 1)):
         raise invalid(
-            "Expected output Tensor shape to be either [batch_size] or [batch_size, 1] but got "
-            f"{list(values.shape)}"
+            "Expected output Tensor shape to be either [batch_size] or [batch_size, "
+            f"1] but got {list(values.shape)}"
         )
     if values.dtype != np.float32:
         raise invalid("Expected output Tensor of DT_FLOAT.")

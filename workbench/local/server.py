@@ -51,7 +51,7 @@ def _serve(flags: Namespace) -> None:
     log.info(
         "Running gRPC at 127.0.0.1:%d%s",
         flags.port,
-        f" and REST at 127.0.0.1:{flags.rest_api_port}" * bool(flags.rest_api_port),
+        f" and REST at 127.0.0.1:{flags.rest_api_port}" if flags.rest_api_port else "",
     )
     while flags.model_config_file and flags.model_config_file_poll_wait_seconds > 0:
         time.sleep(flags.model_config_file_poll_wait_seconds)
@@ -70,8 +70,8 @@ def _config(flags: Namespace) -> Any:
         raise WorkbenchError(f"{base} is not a folder. Name the folder that holds the numbered versions.")
     if (base / "saved_model.pb").exists():
         raise WorkbenchError(
-            f"{base} is one version. A base path holds numbered version folders, such as {base.name}/1; "
-            "name that."
+            f"{base} is one version. "
+            f"A base path holds numbered version folders, such as {base.name}/1; name that."
         )
     entry = {"name": flags.model_name, "base_path": str(base), "model_platform": "tensorflow"}
     return protos.ModelServerConfig(model_config_list={"config": [entry]})

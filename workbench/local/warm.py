@@ -35,7 +35,9 @@ def warm(servable: Servable, iterations: int) -> tuple[int, int] | None:
                         f"Number of warmup records exceeds the maximum ({limits.WARMUP_RECORDS}) at {path}"
                     )
     except tfrecord.DamagedRecord as damage:
-        doubt = " (Is this even a TFRecord file?)" * (damage.fault == "corrupted" and not damage.offset)
+        doubt = (
+            " (Is this even a TFRecord file?)" if damage.fault == "corrupted" and not damage.offset else ""
+        )
         raise ServerError(
             f"{damage.fault} record at {damage.offset}{doubt}. "
             "Please verify your warmup data is in TFRecord format.",

@@ -98,13 +98,9 @@ class Unpacked:
                 items = packed.infolist()
                 self._check_size(len(items), sum(item.file_size for item in items), most)
                 for item in items:
-                    kind = (
-                        "link"
-                        if stat.S_ISLNK(item.external_attr >> 16)
-                        else "folder"
-                        if item.is_dir()
-                        else "file"
-                    )
+                    kind = "folder" if item.is_dir() else "file"
+                    if stat.S_ISLNK(item.external_attr >> 16):
+                        kind = "link"
                     yield _Entry(item.filename, item.file_size, kind, partial(packed.open, item))
         else:
             with tarfile.open(self.source) as tar:

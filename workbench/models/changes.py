@@ -65,7 +65,7 @@ def _signature_changes(old: Signature, new: Signature) -> Iterator[tuple[str, bo
                 yield from _spec_changes(f"The {role} {key!r}", before[key], spec, role == "output")
             else:
                 required = role != "output" and not spec.optional
-                yield f"The {role} {key!r} is new{' and required' * required}.", required
+                yield f"The {role} {key!r} is new{' and required' if required else ''}.", required
 
 
 def _spec_changes(

@@ -64,8 +64,7 @@ def _serving_nodes(graph: Any, functions: dict[str, Any], outputs: list[str]) ->
         pending += [top.pop(name) for name in map(node_name, node.input) if name in top]
     while needed:
         yield (node := needed.pop())
-        if (
-            uncalled and node.op != "TRTEngineOp"
-        ):  # An engine's function is its fallback, not work outside it.
+        # An engine's function is its fallback, not work outside it.
+        if uncalled and node.op != "TRTEngineOp":
             for name in (node.op, *called_functions(node)):
                 needed += uncalled.pop(name).node_def if name in uncalled else []

@@ -86,8 +86,8 @@ class Model:
         name = name or DEFAULT_SIGNATURE
         if name not in self.signatures:
             raise WorkbenchError(
-                f"{self.name} has no signature {name!r}.{suggestion(name, self.signatures)} "
-                f"Choose one with --signature: {listing(self.signatures, 20)}."
+                f"{self.name} has no signature {name!r}.{suggestion(name, self.signatures)} Choose one with "
+                f"--signature: {listing(self.signatures, 20)}."
             )
         return self.signatures[name]
 
@@ -154,12 +154,16 @@ def signature_parts(signature: Signature) -> dict[str, dict[str, Any]]:
 def spec_row(key: str, spec: TensorSpec | Feature) -> dict[str, str]:
     if isinstance(spec, TensorSpec):
         shape = shape_text(spec.shape)
-        notes = [spec.tensor, "" if spec.layout == "dense" else spec.layout, "optional" * spec.optional]
+        notes = [
+            spec.tensor,
+            "" if spec.layout == "dense" else spec.layout,
+            "optional" if spec.optional else "",
+        ]
     else:
         shape = "any length" if spec.shape is None else shape_text(spec.shape)
         need = "optional" if spec.optional else "required"
         notes = [f"default {listing(map(repr, spec.default))}" if spec.default else need]
-        notes.append("feature list" * spec.feature_list)
+        notes.append("feature list" if spec.feature_list else "")
     return {"name": key, "type": spec.dtype, "shape": shape, "detail": ", ".join(filter(None, notes))}
 
 

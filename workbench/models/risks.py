@@ -13,26 +13,13 @@ from workbench.text import count, listing
 
 STOCK_OPS = Path(__file__).with_name("stock_ops.txt")
 _FILE_OPS = {
-    *("ReadFile", "WriteFile", "MatchingFiles", "ImmutableConst", "MatchingFilesDataset"),
-    *(
-        "TFRecordDataset",
-        "TFRecordDatasetV2",
-        "TextLineDataset",
-        "FixedLengthRecordDatasetV2",
-        "CSVDatasetV2",
-    ),
-    *(
-        "WholeFileReaderV2",
-        "TextLineReaderV2",
-        "TFRecordReaderV2",
-        "CreateSummaryFileWriter",
-        "DatasetToTFRecord",
-    ),
-}
+    "ReadFile", "WriteFile", "MatchingFiles", "ImmutableConst", "MatchingFilesDataset", "TFRecordDataset",
+    "TFRecordDatasetV2", "TextLineDataset", "FixedLengthRecordDatasetV2", "CSVDatasetV2", "WholeFileReaderV2",
+    "TextLineReaderV2", "TFRecordReaderV2", "CreateSummaryFileWriter", "DatasetToTFRecord",
+}  # fmt: skip
 _VARIABLE_OPS = {"VarHandleOp", "VariableV2", "Variable"}
-_REWRITTEN = re.compile(
-    r"AccumulateNV2|Xla|Segment.*V2"
-)  # by the runtime or a compiler, so they need no kernel
+# The runtime or a compiler rewrites these, so they need no kernel.
+_REWRITTEN = re.compile(r"AccumulateNV2|Xla|Segment.*V2")
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 
@@ -87,17 +74,15 @@ def risks(model: Model, runtime: str | None = None) -> list[Risk]:
         "xla",
         bool(model.graph.xla_functions),
         f"The model has {count(len(model.graph.xla_functions), 'XLA function')}: "
-        "TensorFlow Serving refuses to run "
-        "them without --xla_cpu_compilation_enabled or --xla_gpu_compilation_enabled, and compiles for "
-        "each new shape.",
+        "TensorFlow Serving refuses to run them without --xla_cpu_compilation_enabled or "
+        "--xla_gpu_compilation_enabled, and compiles for each new shape.",
     )
     if runtime and (needed := _release(runtime)) and re.match(r"\d+\.\d", model.tensorflow_version or ""):
         add(
             "newer_tensorflow",
             _release(model.tensorflow_version or "") > needed,
             f"TensorFlow {model.tensorflow_version} wrote the model, which is newer than the server's "
-            f"{runtime}: "
-            "it may use ops or attributes that the server does not know.",
+            f"{runtime}: it may use ops or attributes that the server does not know.",
         )
     if model.format == "saved_model":
         add(
@@ -108,8 +93,8 @@ def risks(model: Model, runtime: str | None = None) -> list[Risk]:
         add(
             "tags",
             ("serve",) not in model.tag_sets,
-            "No MetaGraph is tagged just 'serve': start the server with "
-            f"--saved_model_tags={','.join(model.tags)}.",
+            "No MetaGraph is tagged just 'serve': "
+            f"start the server with --saved_model_tags={','.join(model.tags)}.",
         )
         add("no_signatures", not model.signatures, "The model has no signatures, so no server can call it.")
     signatures = model.signatures.values()

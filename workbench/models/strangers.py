@@ -8,8 +8,8 @@ from workbench.text import listing
 
 _EXPORT = "Load it in Keras and call model.export('folder/1'), then open that folder."
 _CHECKPOINT = (
-    "is a TensorFlow checkpoint: weights without a serving signature. Restore it in the training code and "
-    "export a SavedModel with tf.saved_model.save."
+    "is a TensorFlow checkpoint: weights without a serving signature. "
+    "Restore it in the training code and export a SavedModel with tf.saved_model.save."
 )
 _TRITON = (
     "Put it in a Triton model folder with a config.pbtxt and open that, or open it from the running server."

@@ -64,11 +64,11 @@ def members(config: Any) -> list[str]:
 def check_callable(name: str, config: Any) -> None:
     if config.model_transaction_policy.decoupled:
         raise WorkbenchError(
-            f"{name} is a decoupled model: it answers on a stream, with any number of replies, and we make "
-            "single calls. Use tritonclient's start_stream for it."
+            f"{name} is a decoupled model: it answers on a stream, with any number of replies, "
+            "and we make single calls. Use tritonclient's start_stream for it."
         )
     if config.HasField("sequence_batching"):
         raise WorkbenchError(
-            f"{name} is a sequence model: each call needs a sequence id and start and end flags, which a "
-            "table does not give. Use tritonclient's sequence_id argument for it."
+            f"{name} is a sequence model: each call needs a sequence id and start and end flags, "
+            "which a table does not give. Use tritonclient's sequence_id argument for it."
         )

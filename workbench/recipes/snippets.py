@@ -82,7 +82,7 @@ def opening(recipe: Recipe) -> str:
 def building(recipe: Recipe) -> str:
     changed = _changed(recipe.mapping)
     mapping = f"mapping = {call('wb.Mapping', **changed)}\n" if changed else ""
-    arguments = ["model", repr(recipe.data.file), *["mapping=mapping"] * bool(changed)]
+    arguments = ["model", repr(recipe.data.file), *(["mapping=mapping"] if changed else [])]
     return f"{mapping}requests = {call('wb.build_requests', *arguments, **recipe.data.arguments())}"
 
 

@@ -78,9 +78,8 @@ def detected(settings: Settings) -> Settings:
                 if error.code in ("UNAUTHENTICATED", "PERMISSION_DENIED", "DEADLINE_EXCEEDED"):
                     raise
     raise ServerError(
-        f"{address.authority} answers, but in no protocol that we know. "
-        "For a JSON service give its whole URL, "
-        f"like http://{address.authority}/predict; for TLS with client certificates, give those.",
+        f"{address.authority} answers, but in no protocol that we know. For a JSON service give its whole "
+        f"URL, like http://{address.authority}/predict; for TLS with client certificates, give those.",
         "UNIMPLEMENTED",
     )
 
@@ -95,7 +94,8 @@ def _tls_choices(settings: Settings) -> Iterator[bool]:
     except ServerError as error:
         if error.code == "UNAUTHENTICATED" or settings.ca_file or settings.cert_file:
             raise
-        yield from [False] * careful
+        if careful:
+            yield False
     else:
         yield True
 

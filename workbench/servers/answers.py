@@ -169,9 +169,8 @@ def _gap(one: np.ndarray, other: np.ndarray) -> float:
     if one.shape != other.shape or one.dtype.hasobject or other.dtype.hasobject:
         return 0.0 if np.array_equal(one, other) else math.inf
     unequal = (one != other) & ((one == one) | (other == other))
-    gaps = [
-        abs(a - b) for a, b in zip(one[unequal].tolist(), other[unequal].tolist(), strict=True)
-    ]  # exact for int64
+    # Python's own numbers keep int64 exact.
+    gaps = [abs(a - b) for a, b in zip(one[unequal].tolist(), other[unequal].tolist(), strict=True)]
     return float(max((math.inf if gap != gap else gap for gap in gaps), default=0))
 
 

@@ -69,8 +69,10 @@ def over_http(settings: Settings, posts: list[tuple[str, Any]]) -> str:
     address = settings.address
     connection = f"connection = HTTPConnection({address.host!r}, {address.port}, timeout={settings.timeout})"
     if address.tls:
-        chain = f"context.load_cert_chain({settings.cert_file!r}, {settings.key_file!r})\n" * bool(
-            settings.cert_file
+        chain = (
+            f"context.load_cert_chain({settings.cert_file!r}, {settings.key_file!r})\n"
+            if settings.cert_file
+            else ""
         )
         connection = connection.replace("HTTPC", "HTTPSC", 1).removesuffix(")") + ", context=context)"
         connection = f"context = ssl.create_default_context(cafile={settings.ca_file!r})\n{chain}{connection}"
@@ -79,9 +81,8 @@ def over_http(settings: Settings, posts: list[tuple[str, Any]]) -> str:
 
 
 def with_own_client(settings: Settings, calls: Calls) -> str:
-    return (_triton if settings.address.protocol.startswith("triton") else _tensorflow_serving)(
-        settings, calls
-    )
+    program = _triton if settings.address.protocol.startswith("triton") else _tensorflow_serving
+    return program(settings, calls)
 
 
 def _tensorflow_serving(settings: Settings, calls: Calls) -> str:
@@ -93,8 +94,8 @@ def _tensorflow_serving(settings: Settings, calls: Calls) -> str:
             for path in (settings.ca_file, settings.key_file, settings.cert_file)
         )
         channel = (
-            f"grpc.secure_channel({address.authority!r}, grpc.ssl_channel_credentials({', '.join(files)}), "
-            "options)"
+            f"grpc.secure_channel({address.authority!r}, "
+            f"grpc.ssl_channel_credentials({', '.join(files)}), options)"
         )
     lines = [_TFS.format(channel=channel, headers=_headers(settings))]
     for target, request in calls:
@@ -111,7 +112,8 @@ def _tensorflow_serving(settings: Settings, calls: Calls) -> str:
                     f"request.input.example_list.examples.add().ParseFromString({item!r})"
                     for item in array.flat
                 ]
-        lines += [f"request.output_filter.extend({list(request.outputs)!r})"] * bool(request.outputs)
+        if request.outputs:
+            lines.append(f"request.output_filter.extend({list(request.outputs)!r})")
         lines.append(f"print(stub.{method.rpc}(request, timeout={settings.timeout}, metadata=metadata))\n")
     return "\n".join(lines).rstrip()
 
@@ -119,10 +121,9 @@ def _tensorflow_serving(settings: Settings, calls: Calls) -> str:
 def _triton(settings: Settings, calls: Calls) -> str:
     address, target = settings.address, calls[0][0]
     is_grpc = address.protocol.endswith("grpc")
-    arguments = [
-        repr(address.authority + address.path),
-        *[f"network_timeout={settings.timeout}"] * (not is_grpc),
-    ]
+    arguments = [repr(address.authority + address.path)]
+    if not is_grpc:
+        arguments.append(f"network_timeout={settings.timeout}")
     if address.tls and is_grpc:
         arguments.append(
             f"ssl=True, root_certificates={settings.ca_file!r}, private_key={settings.key_file!r}, "
@@ -137,8 +138,8 @@ def _triton(settings: Settings, calls: Calls) -> str:
         name=repr(target.name),
         version=repr("" if target.version is None else str(target.version)),
         headers=_headers(settings),
-        timeout=f", client_timeout={settings.timeout}" * is_grpc,
-        as_json="as_json=True" * is_grpc,
+        timeout=f", client_timeout={settings.timeout}" if is_grpc else "",
+        as_json="as_json=True" if is_grpc else "",
     )
     lines = []
     for _, request in calls:
@@ -148,10 +149,10 @@ def _triton(settings: Settings, calls: Calls) -> str:
 
 
 def _headers(settings: Settings) -> str:
-    items = [
-        f"{name!r}: {f'{settings.prefix(name)!r} + ' * bool(settings.prefix(name))}os.environ[{variable!r}]"
-        for name, variable in settings.variables.items()
-    ]
+    items = []
+    for name, variable in settings.variables.items():
+        prefix = f"{settings.prefix(name)!r} + " if settings.prefix(name) else ""
+        items.append(f"{name!r}: {prefix}os.environ[{variable!r}]")
     return "{" + ", ".join(items) + "}"
 
 

@@ -35,14 +35,8 @@ def export(
     if format == "perf-analyzer":
         yield json_values.dumps({"data": [row for request in requests for row in _perf_rows(model, request)]})
     elif format in ("curl", "python"):
-        usual = (
-            "triton+grpc://localhost"
-            if model.config
-            else "cnserving://localhost"
-            if model.format == "cnserving"
-            else "tfs+grpc://localhost"
-        )
-        settings = detected(resolved(server or usual))
+        usual = "cnserving" if model.format == "cnserving" else "tfs+grpc"
+        settings = detected(resolved(server or f"{'triton+grpc' if model.config else usual}://localhost"))
         calls = (
             (Target(name or model.name, version, label, model.signatures.get(item.signature)), item)
             for item in requests
@@ -96,8 +90,10 @@ def _curl(settings: Settings, target: Target, request: Request) -> str:
     start = " ".join(
         [f"curl -sS --globoff --max-time {settings.timeout:g} -H 'content-type: application/json'", *options]
     )
-    note = ["# curl cannot speak gRPC, so this assumes the server's usual HTTP port."] * (
-        settings.address.protocol in _HTTP_TWINS
+    note = (
+        ["# curl cannot speak gRPC, so this assumes the server's usual HTTP port."]
+        if settings.address.protocol in _HTTP_TWINS
+        else []
     )
     posts = _posts(settings, target, request)
     return "\n".join(

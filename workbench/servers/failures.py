@@ -3,15 +3,13 @@
 from workbench.errors import ServerError
 from workbench.servers.settings import Settings
 
+_WRONG_TYPE = (
+    "An input has the wrong type, and servers cast nothing. "
+    "Build the request from the server's own signature."
+)
 _BY_TEXT = {
-    "Expects arg[": (
-        "An input has the wrong type, and servers cast nothing. "
-        "Build the request from the server's own signature."
-    ),
-    "data-type": (
-        "An input has the wrong type, and servers cast nothing. "
-        "Build the request from the server's own signature."
-    ),
+    "Expects arg[": _WRONG_TYPE,
+    "data-type": _WRONG_TYPE,
     "Data types don't match": "A feature has the wrong type. Build the request from this version's files.",
     "Servable not found": "Check the model's name and version: the server has not loaded this one.",
     "unknown model": (
@@ -49,8 +47,8 @@ def answered(settings: Settings, code: str, detail: str) -> ServerError:
 
 def timed_out(settings: Settings, seconds: float) -> ServerError:
     return ServerError(
-        f"{settings.address.authority} did not answer within {seconds:g} s. It may be stuck or still cold: "
-        "check its log, or raise --timeout.",
+        f"{settings.address.authority} did not answer within {seconds:g} s. "
+        "It may be stuck or still cold: check its log, or raise --timeout.",
         "DEADLINE_EXCEEDED",
     )
 
@@ -58,8 +56,8 @@ def timed_out(settings: Settings, seconds: float) -> ServerError:
 def dropped(settings: Settings, detail: str) -> ServerError:
     tls = "wants no client certificate" if settings.address.tls else "does not need TLS"
     return ServerError(
-        f"The connection to {settings.address.authority} failed or was dropped "
-        f"({settings.scrubbed(detail)[:200]}). "
+        f"The connection to {settings.address.authority} failed "
+        f"or was dropped ({settings.scrubbed(detail)[:200]}). "
         f"Check that the server is running, speaks this protocol on this port, and {tls}.",
         "UNAVAILABLE",
     )

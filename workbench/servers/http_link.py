@@ -114,13 +114,9 @@ def parsed(content: bytes) -> Any:
 
 
 def _described(content: bytes) -> str:
-    return (
-        "an HTML page"
-        if content.lstrip()[:1] == b"<"
-        else repr(content[:2000].decode(errors="replace"))
-        if content
-        else "empty"
-    )
+    if content.lstrip()[:1] == b"<":
+        return "an HTML page"
+    return repr(content[:2000].decode(errors="replace")) if content else "empty"
 
 
 def _reason(content: bytes) -> str:

@@ -67,9 +67,8 @@ def bodies(settings: Settings, request: Request, signature: Signature | None) ->
     for key, array in request.inputs.items():
         spec = signature.inputs.get(key) if signature else None
         is_single = split and spec is not None and set((spec.shape or (0, 0))[1:]) == {1}
-        for row, value in zip(
-            rows, (array.reshape(-1) if is_single else array) if split else [array], strict=True
-        ):
+        values = array.reshape(-1) if is_single else array
+        for row, value in zip(rows, values if split else [array], strict=True):
             if signature and signature.examples and signature.examples.input == key:
                 row |= _features(np.asarray(value, object).item(), signature)
             else:

@@ -32,8 +32,8 @@ def open_socket(settings: Settings) -> socket.socket:
             else f"cannot be reached ({error.strerror or error})"
         )
         raise ServerError(
-            f"{address.authority} {cause}. Check that the server is running, and that the port is right and "
-            "open.",
+            f"{address.authority} {cause}. "
+            "Check that the server is running, and that the port is right and open.",
             "UNAVAILABLE",
         ) from error
 
@@ -41,9 +41,8 @@ def open_socket(settings: Settings) -> socket.socket:
 def tls_context(settings: Settings) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=typed(settings.ca_file) if settings.ca_file else None)
-        context.verify_flags &= (
-            ~ssl.VERIFY_X509_STRICT
-        )  # Private CAs often lack what it demands; gRPC does not.
+        # Private CAs often lack what strict checking demands, and gRPC does not demand it.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if settings.cert_file and settings.key_file:
             context.load_cert_chain(typed(settings.cert_file), typed(settings.key_file), password="")
     except OSError as error:
@@ -64,15 +63,13 @@ def handshake(settings: Settings) -> None:
     except ssl.SSLCertVerificationError as error:
         raise ServerError(
             f"The certificate of {address.authority} is not trusted: {error.verify_message}. "
-            "Give its CA file "
-            "(--ca-file), and use a host name that the certificate lists.",
+            "Give its CA file (--ca-file), and use a host name that the certificate lists.",
             "UNAUTHENTICATED",
         ) from error
     except OSError as error:
         raise ServerError(
             f"TLS with {address.authority} failed ({getattr(error, 'reason', None) or error}). "
-            "The server may not "
-            "use TLS, or may want a client certificate.",
+            "The server may not use TLS, or may want a client certificate.",
             "UNAVAILABLE",
         ) from error
 

@@ -10,6 +10,6 @@ def start(script: Path, port: int | None) -> None:
     flags = [
         "--server.address=127.0.0.1",
         "--browser.gatherUsageStats=false",
-        *[f"--server.port={port}"] * bool(port),
+        *([f"--server.port={port}"] if port else []),
     ]
     cli.main(["run", str(script), *flags], prog_name="workbench ui")

@@ -4,8 +4,7 @@ from functools import partial
 
 import streamlit as st
 
-from workbench.latency.results import Comparison, Sweep
-from workbench.latency.run import Run
+from workbench.latency.results import Comparison, Run, Sweep
 from workbench.servers.answers import difference_rows
 from workbench.ui import widgets
 from workbench.ui.workspace import Workspace

@@ -92,7 +92,7 @@ def errors() -> Iterator[None]:
             shown = error.problems[:30]
             lead(
                 f"The table has {count(len(error.problems), 'problem')}."
-                + " These are the first." * (shown != error.problems),
+                + (" These are the first." if shown != error.problems else ""),
                 "error",
             )
             table(

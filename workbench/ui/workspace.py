@@ -3,19 +3,18 @@
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from workbench import data
-from workbench.data.mapping import Mapping, expected_names
+from workbench.data.mapping import EVERY, Mapping, expected_names
 from workbench.data.readers import read_table
 from workbench.data.requests import Requests
 from workbench.data.table import Reading, Table
 from workbench.errors import WorkbenchError
 from workbench.latency.experiment import Experiment
-from workbench.latency.run import Run
+from workbench.latency.results import Run
 from workbench.local.launcher import LocalServer
 from workbench.models import open_model, staging
 from workbench.models.model import Model, version_folders
@@ -24,15 +23,14 @@ from workbench.recipes import snippets
 from workbench.recipes.recipe import Recipe
 from workbench.servers import connect, resolved
 from workbench.servers.base import Server
-from workbench.spec import Signature
+from workbench.spec import DEFAULT_SIGNATURE, Signature
+from workbench.ui.memo import Memo, stamp
 
 LOCAL = "(local server)"  # No saved server can have this name.
-T = TypeVar("T")
-_KEPT = 6  # results of each step
 
 
 @dataclass(eq=False)
-class Workspace:
+class Workspace(Memo):
     model: Model | None = None
     recipe: Recipe = field(default_factory=lambda: Recipe(""))  # what the commands and downloads show
     opened_from: str | None = None  # the server's URL, for a model with no files
@@ -49,31 +47,14 @@ class Workspace:
     job: Experiment[Any] | None = None
     runs: dict[str, Run] = field(default_factory=dict)  # the latest of each kind
     history: list[Any] = field(default_factory=list)
-    _kept: dict[str, list[tuple[Any, Any]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        super().__init__()
         self.folder = Path(tempfile.mkdtemp(prefix="workbench-"))
         weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.folder))
-
-    def once(self, step: str, key: Any, compute: Callable[[], T], keep: int = _KEPT) -> T:
-        """Remembers results and errors alike."""
-        kept = self._kept.setdefault(step, [])
-        if not (found := [entry for entry in kept if entry[0] == key]):
-            try:
-                found = [(key, compute())]
-            except WorkbenchError as error:
-                found = [(key, error)]
-            kept[:] = [*found, *kept][:keep]
-        result: T = found[0][1]
-        if isinstance(result, WorkbenchError):
-            raise result.with_traceback(None)
-        return result
-
-    def forget(self, step: str) -> None:
-        self._kept.pop(step, None)
 
     def open(self, path: str | Path, shown: str | None = None, **choices: Any) -> None:
         """`shown` stands for an uploaded file's temporary path in commands."""
@@ -82,23 +63,13 @@ class Workspace:
 
     def use(self, model: Model, path: str, opened_from: str | None = None, **choices: Any) -> None:
         """The table stays, and so does the mapping where the new model takes the same inputs."""
-        targets = [
-            {name: list(item.targets) for name, item in each.signatures.items()}
-            for each in (self.model or model, model)
-        ]
-        same = targets[0] == targets[1]
+        same = _targets(self.model or model) == _targets(model)
         table = replace(self.recipe.data, batch_sizes=[], signature=None, outputs=[])
         self.recipe = Recipe(path, data=table, mapping=self.recipe.mapping if same else Mapping(), **choices)
         self.model, self.opened_from, self.edition = model, opened_from, self.edition + 1
         self.origin, self.description = model.path, None
-        self.signature_name = next(
-            (
-                name
-                for name in (self.signature_name, "serving_default", *model.signatures)
-                if name in model.signatures
-            ),
-            None,
-        )
+        preferred = (self.signature_name, DEFAULT_SIGNATURE, *model.signatures)
+        self.signature_name = next((name for name in preferred if name in model.signatures), None)
         self.runs.clear()
         self.history.clear()
 
@@ -183,22 +154,16 @@ class Workspace:
     def opening(self) -> str:
         """The Python that opens this model."""
         if self.opened_from:
-            return (
-                "import workbench as wb\n\nmodel = "
-                f"wb.connect({self.opened_from!r}).describe({self.recipe.model!r})"
-            )
+            served = f"wb.connect({self.opened_from!r}).describe({self.recipe.model!r})"
+            return f"import workbench as wb\n\nmodel = {served}"
         return snippets.opening(self.recipe)
 
     @property
     def whole_recipe(self) -> Recipe:
         """With the traffic as the Warmup page has it."""
-        return self.recipe_for(
-            **{
-                key: value
-                for key, value in self.recipe.data.arguments().items()
-                if key in ("batch_sizes", "signature", "outputs")
-            }
-        )
+        settings = self.recipe.data.arguments()
+        traffic = settings.keys() & {"batch_sizes", "signature", "outputs"}
+        return self.recipe_for(**{key: settings[key] for key in traffic})
 
     @property
     def table_stamp(self) -> Any:
@@ -265,10 +230,8 @@ class Workspace:
 
     def mapping_for(self, signatures: list[Signature]) -> Mapping:
         """Without the entries that belong to other signatures."""
-        mapping, known = (
-            self.recipe.mapping,
-            {"*", *(key for item in signatures for key in [*item.targets, *item.inputs])},
-        )
+        mapping = self.recipe.mapping
+        known = {EVERY, *(key for item in signatures for key in [*item.targets, *item.inputs])}
         fields: dict[str, Any] = {
             name: {key: value for key, value in getattr(mapping, name).items() if key in known}
             for name in ("sources", "pad", "fill", "max_length")
@@ -310,7 +273,5 @@ class Workspace:
             self.local = None
 
 
-def stamp(*paths: Path | None) -> Any:
-    """Changes when one of the files does."""
-    found = [(path, path.stat() if path.exists() else None) for path in paths if path]
-    return [(path, state and (state.st_mtime_ns, state.st_size)) for path, state in found]
+def _targets(model: Model) -> dict[str, list[str]]:
+    return {name: list(signature.targets) for name, signature in model.signatures.items()}

@@ -64,13 +64,9 @@ def cell(array: np.ndarray) -> str:
     if array.size > _MOST_VALUES:
         return f"{shape_text(array.shape)}: {cell(array.flat[:4]).rstrip(']')}, …]"
     value = json_values.from_array(array)
-    text = (
-        value
-        if isinstance(value, str)
-        else json_values.dumps(value).replace(",", ", ")
-        if array.dtype.kind != "O"
-        else json_values.dumps(value)
-    )
+    text = value if isinstance(value, str) else json_values.dumps(value)
+    if not array.dtype.hasobject:
+        text = text.replace(",", ", ")
     return text if len(text) <= 600 else f"{text[:600]}…"
 
 

@@ -37,7 +37,11 @@ class Diff:
 
     def rows(self) -> list[dict[str, Any]]:
         return [
-            {"breaks callers": "yes" * item.breaking, "signature": item.signature, "change": item.message}
+            {
+                "breaks callers": "yes" if item.breaking else "",
+                "signature": item.signature,
+                "change": item.message,
+            }
             for item in self.changes
         ]
 
@@ -58,8 +62,6 @@ class Diff:
 
 def diff(old: Model, new: Model) -> Diff:
     """What changed, and whether a caller of `old` or its warmup file would break."""
-    comparable = has_warmup(old) and "triton" not in (
-        old.format,
-        new.format,
-    )  # Triton's warmup is in its config.
+    # Triton's warmup is in its config, so no version takes over another's.
+    comparable = has_warmup(old) and "triton" not in (old.format, new.format)
     return Diff(changes(old, new), check_warmup(new, file=target(old).location(old)) if comparable else None)

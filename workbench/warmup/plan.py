@@ -64,9 +64,10 @@ def plan(warming: Warming, traffic: Requests, budget: int, existing: Sequence[Ki
     warmed = {key for key, _ in [*known, *chosen]}
     share = 1 - sum(size for key, size in by_key.items() if key not in warmed) / len(traffic)
     left_out = [{**needs[item][0].kind.to_row(), "requests": sizes[item]} for item in dropped]
-    notes = [
-        f"The budget of {count(budget, 'record')} leaves out {count(len(dropped), 'rarer kind')} of request."
-    ] * bool(dropped)
+    notes = []
+    if dropped:
+        rarer = count(len(dropped), "rarer kind")
+        notes.append(f"The budget of {count(budget, 'record')} leaves out {rarer} of request.")
     buckets = _buckets(traffic, budget, bool(dropped)) if warming.why_shapes_matter else []
     if buckets:
         option = ",".join(map(str, buckets))

@@ -143,8 +143,8 @@ def _example_call_faults(request: Any, method: str, signature: Signature) -> Ite
     elif not signature.examples and signature.inputs["inputs"].dtype != "string":
         yield (
             "wrong_type",
-            f"A {method} request feeds examples, but {signature.name} takes "
-            f"{signature.inputs['inputs'].dtype}.",
+            f"A {method} request feeds examples, "
+            f"but {signature.name} takes {signature.inputs['inputs'].dtype}.",
         )
     if not len(serialised := tfs.serialised_examples(request.input)):
         yield "no_examples", f"The {method} request holds no examples."
@@ -180,6 +180,6 @@ def _feature_faults(name: str, feature: Feature, sent: Any) -> Iterator[Fault]:
     elif feature.shape is not None and size != math.prod(feature.shape):
         yield (
             "wrong_feature",
-            f"The feature {name!r} has {count(size, 'value')}, but the graph parses "
-            f"{math.prod(feature.shape)}.",
+            f"The feature {name!r} has {count(size, 'value')}, "
+            f"but the graph parses {math.prod(feature.shape)}.",
         )

@@ -63,9 +63,8 @@ def _payloads(model: Model, requests: Iterable[Request], kept: Path | None) -> I
             *request.inputs,
             *[array.dtype for array in request.inputs.values()],
         )
-        if model.signatures and (
-            layout not in checked or not request.rows
-        ):  # A table's rows are checked already.
+        # A table's rows are checked already, so one request of each layout is enough.
+        if model.signatures and (layout not in checked or not request.rows):
             checked.add(layout)
             for code, message in record_checks.faults(
                 protos.PredictionLog.FromString(payload), model.signatures
@@ -140,8 +139,8 @@ def _inspect_records(model: Model, file: BinaryIO, found: Inspection) -> None:
                 found.add(*fault, *place)
     for record in idle:
         message = (
-            f"It holds {_content(record.payload)}, which the server reads as a log with no request, and "
-            "skips."
+            f"It holds {_content(record.payload)}, "
+            "which the server reads as a log with no request, and skips."
         )
         found.add(
             "empty_record" if len(idle) < found.records else "no_requests",
@@ -175,15 +174,11 @@ def _is_bare_request(content: bytes) -> bool:
 def _content(payload: bytes) -> str:
     if _is_bare_request(payload):
         return "a bare request"
-    return (
-        "a bare tf.Example"
-        if examples.decode(payload)
-        else "JSON"
-        if payload[:1] in (b"{", b"[")
-        else "other data"
-        if payload
-        else "nothing"
-    )
+    if examples.decode(payload):
+        return "a bare tf.Example"
+    if payload[:1] in (b"{", b"["):
+        return "JSON"
+    return "other data" if payload else "nothing"
 
 
 def _foreign(start: bytes) -> tuple[str, str]:

@@ -128,8 +128,8 @@ def _file_faults(key: str, path: Path, dtype: str, size: int) -> Iterator[Fault]
         return
     has, needs = path.stat().st_size, size * dtypes.to_numpy(dtype).itemsize
     sizes = (
-        f"{path.name} {f'is a {picture} file of' if picture else 'has'} {has:,} bytes, and {key!r} needs "
-        f"{needs:,} bytes of raw values."
+        f"{path.name} {f'is a {picture} file of' if picture else 'has'} {has:,} bytes, "
+        f"and {key!r} needs {needs:,} bytes of raw values."
     )
     if has < needs:
         yield "encoded_picture" if picture else "short_data_file", sizes

@@ -83,10 +83,8 @@ class Rollout:
         for version, item in found.items():
             what = "failed" if item.state == "END" and item.error else _EVENTS.get(item.state, "loading")
             if self._seen.get(version) != what:
-                if (
-                    what == "unloaded" and self._seen.get(version) == "available"
-                ):  # It went between two looks.
-                    self.on_event("unloading", version)
+                if what == "unloaded" and self._seen.get(version) == "available":
+                    self.on_event("unloading", version)  # It went between two looks.
                 self._seen[version] = what
                 self.on_event(what, version)
         return found

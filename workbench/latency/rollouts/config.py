@@ -29,8 +29,8 @@ class ConfigRollout(FolderRollout):
         copies = f", with copies in {setup.folder}" if setup.folder else ""
         return (
             f"This replaces the server's whole config with yours ({names}) plus a temporary model{copies}. "
-            "Any model "
-            "that your config leaves out is unloaded. Afterwards your config is sent again as it is."
+            "Any model that your config leaves out is unloaded. "
+            "Afterwards your config is sent again as it is."
         )
 
     def open(self) -> None:
@@ -38,8 +38,8 @@ class ConfigRollout(FolderRollout):
         entries = {entry.name: entry for entry in _parsed(setup).model_config_list.config}
         if setup.name not in entries:
             raise WorkbenchError(
-                f"The config has no model {setup.name!r}, so it is not the server's whole config. It has: "
-                f"{listing(entries)}."
+                f"The config has no model {setup.name!r}, so it is not the server's whole config. "
+                f"It has: {listing(entries)}."
             )
         if absent := [name for name in entries if waiting.is_gone(self.server, name)]:
             raise WorkbenchError(
@@ -57,15 +57,13 @@ class ConfigRollout(FolderRollout):
                 self.base.mkdir()
             self._base_path = str(self.base)
         else:
-            self.arms = (
-                (WITH if warmup.check_warmup(setup.model).passed else WITHOUT)
-                if setup.model.format == "saved_model"
-                else OBSERVED,
-            )
+            self.arms = (OBSERVED,)
+            if setup.model.format == "saved_model":
+                self.arms = (WITH if warmup.check_warmup(setup.model).passed else WITHOUT,)
             self.bench.report(
                 "notes",
-                "The server loaded its own files. For both arms, name a folder that it can read with "
-                "--folder.",
+                "The server loaded its own files. "
+                "For both arms, name a folder that it can read with --folder.",
             )
         self.stack.enter_context(
             journal.changing(journal.Change("config", setup.config, server=self.server.settings))

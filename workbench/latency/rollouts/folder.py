@@ -33,9 +33,8 @@ class FolderRollout(Rollout):
     @staticmethod
     def consequences(setup: Setup) -> str:
         return (
-            f"This adds temporary versions of {setup.name} to {setup.folder}. "
-            "The server moves its traffic to each "
-            "of them, cold ones too. Afterwards they are removed, and it loads its own version again."
+            f"This adds temporary versions of {setup.name} to {setup.folder}. The server moves its traffic "
+            "to each of them, cold ones too. Afterwards they are removed, and it loads its own version again."
         )
 
     def open(self) -> None:
@@ -51,8 +50,7 @@ class FolderRollout(Rollout):
         if not self._answers(max(numbers)):
             raise WorkbenchError(
                 f"The server does not serve version {max(numbers)} of {self.name}, the highest in "
-                f"{self.base}. "
-                "Check the name (--name) and the folder that it watches (--folder)."
+                f"{self.base}. Check the name (--name) and the folder that it watches (--folder)."
             )
         self.stack.callback(self._await_return, max(numbers))
         self.stack.enter_context(
@@ -181,6 +179,5 @@ class FolderRollout(Rollout):
     def _unnoticed(self, number: int) -> WorkbenchError:
         return WorkbenchError(
             f"The server did not take up version {number} in {self.base}. "
-            "Check that it watches that folder (--folder), "
-            "and that its version policy is latest or all."
+            "Check that it watches that folder (--folder), and that its version policy is latest or all."
         )

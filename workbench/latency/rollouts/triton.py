@@ -61,8 +61,10 @@ class UnloadRollout(Rollout):
         if self._config:
             changed = type(self._config).FromString(self._config.SerializeToString())
             changed.name = self.name
-            for field in ["model_warmup"] * (arm != WITH) + ["version_policy"] * bool(files):
-                changed.ClearField(field)
+            if arm != WITH:
+                changed.ClearField("model_warmup")
+            if files:
+                changed.ClearField("version_policy")
             config = MessageToJson(changed, preserving_proto_field_name=True)
         self.on_event("loading", str(version or ""))
         start = time.perf_counter()
@@ -72,8 +74,8 @@ class UnloadRollout(Rollout):
         if not any(item.state == "AVAILABLE" for item in waiting.states(self.server, self.name).values()):
             raise WorkbenchError(f"The server accepted the load, but {self.name} is not ready. See its log.")
         evidence = (
-            f"Triton's statistics counted {count(self.server.inferences(self.name), 'request')} when the "
-            "load ended."
+            f"Triton's statistics counted {count(self.server.inferences(self.name), 'request')} "
+            "when the load ended."
             if arm == WITH
             else None
         )

@@ -18,8 +18,7 @@ _STEPS = {
 def draw(work: Workspace) -> None:
     st.markdown(
         "A freshly loaded model answers its first calls up to hundreds of times slower, so rollouts time "
-        "out. "
-        "Write the warmup file that cures that, check it, and see the difference over real reloads."
+        "out. Write the warmup file that cures that, check it, and see the difference over real reloads."
     )
     with widgets.errors():
         _leftovers()

@@ -10,7 +10,8 @@ from workbench.paths import typed
 from workbench.recipes import snippets
 from workbench.text import count, listing
 from workbench.ui import model_picker, widgets
-from workbench.ui.workspace import Workspace, stamp
+from workbench.ui.memo import stamp
+from workbench.ui.workspace import Workspace
 from workbench.warmup.diff import diff
 
 _MANY = 12
@@ -22,7 +23,7 @@ def draw(work: Workspace) -> None:
         return
     model = work.model
     assert model
-    widgets.lead(model.summary + f" Tags: {','.join(model.tags)}." * bool(model.tags))
+    widgets.lead(model.summary + (f" Tags: {','.join(model.tags)}." if model.tags else ""))
     _choices(work, model)
     found = risks.risks(model)
     views = {
@@ -100,8 +101,8 @@ def _signature(work: Workspace, model: Model) -> None:
             if role == "feature" and signature.examples:
                 widgets.notes(
                     [
-                        f"{signature.examples.input!r} looks like a string, but the graph parses each one "
-                        f"as a tf.{signature.examples.proto} with these features."
+                        f"{signature.examples.input!r} looks like a string, but the graph parses each one as "
+                        f"a tf.{signature.examples.proto} with these features."
                     ]
                 )
             _specs(role, rows)
@@ -169,7 +170,8 @@ def _ops(work: Workspace, model: Model) -> None:
         )
     with right:
         widgets.table(found[:2000])
-        widgets.notes([f"The first 2,000 of {len(found):,}. Search to see the others."] * (len(found) > 2000))
+        if len(found) > 2000:
+            st.caption(f"The first 2,000 of {len(found):,}. Search to see the others.")
 
 
 def _diff(work: Workspace, model: Model) -> None:

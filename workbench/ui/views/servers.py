@@ -13,9 +13,8 @@ from workbench.ui import server_picker, widgets
 from workbench.ui.workspace import LOCAL, Workspace
 
 _ADDRESSES = (
-    "A bare `host:port` is detected. Or use `tfs+grpc://`, `tfs+http://`, `triton+grpc://`, "
-    "`triton+http://` or `cnserving://`, with `grpcs` or `https` for TLS. "
-    "A plain `http://host/path` is a JSON service."
+    "A bare `host:port` is detected. Or use `tfs+grpc://`, `tfs+http://`, `triton+grpc://`, `triton+http://` "
+    "or `cnserving://`, with `grpcs` or `https` for TLS. A plain `http://host/path` is a JSON service."
 )
 
 
@@ -30,8 +29,8 @@ def draw(work: Workspace) -> None:
             _add(work)
     st.subheader("The local server", anchor=False)
     st.caption(
-        "Runs the open model through TensorFlow's C library and speaks TensorFlow Serving's protocol, on "
-        "loopback. It is for trying and measuring, not for production."
+        "Runs the open model through TensorFlow's C library and speaks TensorFlow Serving's protocol, "
+        "on loopback. It is for trying and measuring, not for production."
     )
     with widgets.errors():
         _local(work)
@@ -42,16 +41,16 @@ def draw(work: Workspace) -> None:
             widgets.download("Download", lambda: text, "models.config")
     name = work.model.name if work.model else "NAME"
     base = str(work.origin.parent) if work.origin else "FOLDER"
+    commands = [
+        ["servers", "add", "staging", "localhost:8500"],
+        ["servers", "test", "staging", name],
+        ["serve", f"--model_name={name}", f"--model_base_path={base}"],
+    ]
     widgets.equivalents(
-        "workbench servers add staging localhost:8500\n"
-        + "\n".join(
-            [
-                snippets.command(["servers", "test", "staging", name], {}),
-                snippets.command(["serve", f"--model_name={name}", f"--model_base_path={base}"], {}),
-            ]
-        ),
-        'import workbench as wb\n\nwb.save_server("staging", '
-        f'wb.ServerSettings("localhost:8500"))\nwb.diagnose("staging", {name!r})',
+        "\n".join(snippets.command(words, {}) for words in commands),
+        "import workbench as wb\n\n"
+        'wb.save_server("staging", wb.ServerSettings("localhost:8500"))\n'
+        f'wb.diagnose("staging", {name!r})',
     )
 
 

@@ -16,13 +16,18 @@ from workbench.models.model import Model
 from workbench.recipes import snippets
 from workbench.recipes.recipe import Warmup
 from workbench.ui import model_picker, table_picker, widgets
-from workbench.ui.workspace import Workspace, stamp
+from workbench.ui.memo import stamp
+from workbench.ui.workspace import Workspace
 from workbench.warmup import cnserving_target
 from workbench.warmup.audit import Audit
 from workbench.warmup.warming import allowed_batch_sizes
 
 _TONES = {"ok": "success", "warnings": "warning", "cold": "warning", "fails_load": "error"}
 _ROWS = 200
+_TEMPORARY = (
+    "This model is never changed in place, so its warmup goes into a temporary copy. "
+    "Download the file to keep it."
+)
 
 
 def draw(work: Workspace) -> None:
@@ -47,8 +52,8 @@ def draw(work: Workspace) -> None:
     with verdict, widgets.errors():
         if not (file or model.format in ("saved_model", "triton", "cnserving")):
             widgets.lead(
-                "This model has no warmup of its own. Plan one below, or upload one under Records to audit "
-                "it."
+                "This model has no warmup of its own. "
+                "Plan one below, or upload one under Records to audit it."
             )
         else:
             audit = _audit(work, model, file, traffic)
@@ -142,7 +147,8 @@ def _audit(work: Workspace, model: Model, file: Path | None, traffic: Requests |
     )
     is_partial = audit.verdict == "ok" and audit.coverage and audit.coverage.share < 1
     widgets.lead(
-        "The uploaded file: " * bool(file) + audit.summary, "warning" if is_partial else _TONES[audit.verdict]
+        ("The uploaded file: " if file else "") + audit.summary,
+        "warning" if is_partial else _TONES[audit.verdict],
     )
     if [finding.code for finding in audit.findings] not in (["no_file"], ["no_samples"]):
         widgets.table(
@@ -184,13 +190,8 @@ def _write(work: Workspace, model: Model, traffic: Requests) -> None:
         st.rerun()
     if summary := st.session_state.pop("written", None):
         widgets.lead(summary, "success")
-    copy = [
-        "This model is never changed in place, so its warmup goes into a temporary copy. "
-        "Download the file to keep it."
-    ]
-    widgets.notes(
-        [warmup.PRIVACY, *copy * (work.is_read_only or work.is_copy), *plan.notes, *traffic.notes[:8]]
-    )
+    kept = [_TEMPORARY] if work.is_read_only or work.is_copy else []
+    widgets.notes([warmup.PRIVACY, *kept, *plan.notes, *traffic.notes[:8]])
     widgets.table(work.once("plan rows", plan, plan.rows))
     if plan.left_out:
         st.markdown("**Left out**")
@@ -221,13 +222,10 @@ def _other_file(work: Workspace) -> Path | None:
 def _records(work: Workspace, path: Path) -> None:
     rows = work.once("records", stamp(path), lambda: warmup.read_warmup(path, _ROWS))
     widgets.table(rows)
-    st.caption(
-        f"The first {_ROWS} rows. `workbench warmup show` lists more."
-        if len(rows) == _ROWS
-        else ""
-        if rows
-        else "It holds no records."
-    )
+    if not rows:
+        st.caption("It holds no records.")
+    elif len(rows) == _ROWS:
+        st.caption(f"The first {_ROWS} rows. `workbench warmup show` lists more.")
 
 
 def _replay(work: Workspace, model: Model, audit: Audit) -> None:

@@ -58,9 +58,8 @@ class Run:
 
     @property
     def summary(self) -> str:
-        return "Partial run. " * self.partial + (
-            self._headline() if self.measured.calls else "Nothing was measured."
-        )
+        headline = self._headline() if self.measured.calls else "Nothing was measured."
+        return f"Partial run. {headline}" if self.partial else headline
 
     @property
     def notes(self) -> list[str]:
@@ -108,8 +107,8 @@ class Run:
             | self.measured.machine
         )
         return (
-            '<!doctype html><html lang="en"><meta '
-            f'charset="utf-8"><title>{self.title}</title><style>{_STYLE}</style>'
+            '<!doctype html><html lang="en"><meta charset="utf-8">'
+            f"<title>{self.title}</title><style>{_STYLE}</style>"
             f"<h1>{self.title}</h1><p><b>{html_text(self.summary)}</b></p>"
             + self.figure().to_html(full_html=False, include_plotlyjs=True, config={"displaylogo": False})
             + html_table(self.rows(), notes=self.notes)

@@ -1,0 +1,85 @@
+"""The result of a sweep over batch sizes and concurrency."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from workbench import charts
+from workbench.latency.results.run import Run
+from workbench.latency.results.shared import BUSY_CLIENT, error_remarks
+from workbench.text import count, duration, percent
+
+FIRST = "first"  # the series of a sweep's first calls at each shape
+
+
+class Sweep(Run):
+    title = "Sweep"
+
+    @cached_property
+    def points(self) -> list[dict[str, Any]]:
+        points = []
+        for series, _, facts in self.measured.blocks:
+            if series != FIRST:
+                times = [call.ms for call in self.series.get(series, []) if not call.error]
+                percentiles = np.percentile(times, [50, 95, 99]).tolist() if times else [None] * 3
+                points.append(
+                    {
+                        "batch_size": facts["batch_size"],
+                        "concurrency": facts["concurrency"],
+                        **dict(zip(("p50_ms", "p95_ms", "p99_ms"), percentiles, strict=True)),
+                        "rows_per_s": len(times) * facts["batch_size"] / facts["seconds"],
+                        "calls": len(times),
+                        "failed": len(self.series.get(series, [])) - len(times),
+                        "client_limited": facts["client_cpu"] > BUSY_CLIENT,
+                    }
+                )
+        return points
+
+    @property
+    def first_calls(self) -> list[dict[str, Any]]:
+        return [block.facts for block in self.measured.blocks if block.series == FIRST]
+
+    def _headline(self) -> str:
+        if not (answered := [point for point in self.points if point["calls"]]):
+            return "No measured call was answered."
+        best = max(answered, key=lambda point: point["rows_per_s"])
+        return (
+            f"The most is {best['rows_per_s']:,.0f} rows a second, at batch size {best['batch_size']} with "
+            f"{count(best['concurrency'], 'call')} at once; p99 is then {duration(best['p99_ms'])}."
+        )
+
+    def _remarks(self) -> list[str]:
+        remarks = error_remarks(self.measured.calls)
+        if limited := sum(point["client_limited"] for point in self.points):
+            remarks.append(
+                f"At {count(limited, 'point')} the client used over {percent(BUSY_CLIENT)} of a core: "
+                "it, not the server, was the limit."
+            )
+        slowest = max((call["ms"] for call in self.first_calls), default=0)
+        unmeasured = count(self.measured.settings["unmeasured"], "unmeasured call")
+        return [
+            *remarks,
+            f"Each point follows {unmeasured}. The first calls at {count(len(self.first_calls), 'shape')} "
+            f"are kept apart; the slowest took {duration(slowest)}.",
+        ]
+
+    def _figures(self) -> dict[str, Any]:
+        return {"points": self.points, "first_calls": self.first_calls}
+
+    def figure(self) -> Any:
+        return charts.sweep(self.points)
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "batch size": point["batch_size"],
+                "at once": point["concurrency"],
+                **{key: point["calls"] and duration(point[f"{key}_ms"]) for key in ("p50", "p95", "p99")},
+                "rows a second": f"{point['rows_per_s']:,.0f}",
+                "calls": point["calls"],
+                "failed": point["failed"],
+                "limit": "the client" if point["client_limited"] else "",
+            }
+            for point in self.points
+        ]
