@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 
 import typer
@@ -49,12 +50,18 @@ class _NoPandas:
             raise ModuleNotFoundError(name)
 
 
+def _start_quickly() -> None:
+    sys.meta_path.insert(0, _NoPandas())
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads spin, and we multiply nothing.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own takes long to get its pages.
+    # Looking for cycles among what the imports make, as they run and at exit, costs a fifth of a command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
     if sys.argv[1:2] != ["ui"]:
-        sys.meta_path.insert(0, _NoPandas())
-        # Looking for cycles among what the imports made, as they run and at exit, costs a fifth of a command.
-        gc.set_threshold(100_000)
-        atexit.register(gc.freeze)
+        _start_quickly()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -25,12 +25,32 @@ _END = "\x1e"  # A last row of these comes out whole only if no quote is still o
 def read(start: str, file: TextIO, reading: Reading) -> Table:
     """`start` is the first block of the text, and `file` the rest."""
     layout = header.layout(start, reading)
-    text = start[sum(map(len, islice(io.StringIO(start, newline=""), layout.start))) :]
+    text = start[sum(map(len, islice(header.lines(start), layout.start))) :]
+    pieces, lines = _columns(text, file, layout, reading.rows)
+    # Each column's pieces are let go as it is joined, so the table is never in memory twice.
+    columns = [pieces.pop(0).combine_chunks() for _ in layout.names]
+    notes = [f"Skipped {count(layout.skipped, 'line')} above the header."] if layout.skipped else []
+    notes += ["Found no header, so the first line is read as a row."] if layout.first_line else []
+    return Table(
+        layout.names,
+        columns,
+        len(columns[0]),
+        separator=layout.separator,
+        lines=lines,
+        notes=tuple(notes),
+        first_line=layout.first_line,
+    )
+
+
+def _columns(
+    text: str, file: TextIO, layout: header.Layout, most: int | None
+) -> tuple[list[Any], np.ndarray]:
+    """The first `most` rows of each column, and their line numbers."""
     parts, lines, rows = [], [], 0
     for part, numbers, faults in _blocks(text, file, layout):
         parts.append(part)
         lines.append(numbers)
-        wanted = None if reading.rows is None else reading.rows - rows
+        wanted = None if most is None else most - rows
         enough = wanted is not None and wanted <= len(part)
         if faults := [fault for fault in faults if not enough or fault[0] < numbers[:wanted][-1]]:
             raise DataError(
@@ -39,18 +59,7 @@ def read(start: str, file: TextIO, reading: Reading) -> Table:
         rows += len(part)
         if enough:
             break
-    whole = pa.concat_tables(parts).slice(0, reading.rows)
-    notes = [f"Skipped {count(layout.skipped, 'line')} above the header."] if layout.skipped else []
-    notes += ["Found no header, so the first line is read as a row."] if layout.first_line else []
-    return Table(
-        layout.names,
-        [column.combine_chunks() for column in whole.columns],
-        len(whole),
-        separator=layout.separator,
-        lines=np.concatenate(lines),
-        notes=tuple(notes),
-        first_line=layout.first_line,
-    )
+    return pa.concat_tables(parts).slice(0, most).columns, np.concatenate(lines)
 
 
 def block(file: TextIO, size: int = _BLOCK) -> str:

@@ -1,8 +1,8 @@
 """Finds the separator and the header of a CSV file, from the names that the signature expects."""
 
 import csv
-import io
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -57,8 +57,13 @@ def layout(text: str, reading: Reading) -> Layout:
     return _layout(text, separator, named(names), header.end)._replace(skipped=index)
 
 
+def lines(text: str) -> Iterator[str]:
+    """With their ends, and without touching more of the text than is asked for."""
+    return (found[0] for found in re.finditer(r"(?!\Z)[^\r\n]*(?:\r\n?|\n)?", text))
+
+
 def _records(text: str, separator: str) -> list[_Record]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(lines(text), delimiter=separator, skipinitialspace=True)
     records = []
     with suppress(csv.Error):
         filled = (cells for cells in reader if any(map(str.strip, cells)))
@@ -106,7 +111,7 @@ def _given(text: str, found: dict[str, list[_Record]], names: list[str]) -> Layo
 
 
 def _layout(text: str, separator: str, names: list[str], start: int) -> Layout:
-    line = next(islice(io.StringIO(text, newline=""), max(start - 1, 0), None), "")
+    line = next(islice(lines(text), max(start - 1, 0), None), "")
     line = re.sub(r'"[^"]*"', "", line).rstrip().rstrip(separator)
     spaced = len(names) > 1 and 0 < line.count(separator) == line.count(f"{separator} ")
     return Layout(separator if len(names) > 1 else WHOLE_LINE, names, start, spaced)

@@ -58,13 +58,13 @@ def bracketed(cells: Any) -> np.ndarray:
 
 def split_numbers(cells: Any) -> Split:
     content, offsets = buffers(cells)
-    symbols = _SYMBOLS[content]
+    symbols = _SYMBOLS.take(content)  # take and compress are twice as fast as indexing.
     inside = symbols == ord("x")
     first = inside.copy()
     first[1:] &= ~inside[:-1]
     cell_starts = offsets[offsets < len(content)]
     first[cell_starts] = inside[cell_starts]
-    items = _column(content[inside], np.flatnonzero(np.append(first[inside], True)))
+    items = _column(content.compress(inside), np.flatnonzero(np.append(first.compress(inside), True)))
     kept = np.flatnonzero(first | (~inside & (symbols != ord(" "))))
     return _split(items, _column(symbols[kept], np.searchsorted(kept, offsets)))
 
