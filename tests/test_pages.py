@@ -115,6 +115,7 @@ def test_a_warmup_is_replaced_only_when_told_and_the_shown_commands_run(app, cop
         in app.set("checkbox", "The model runs on an accelerator, so each shape needs warming", True).said
     )
     assert "warms 100%" in app.click("Add what it misses").said
+    assert next(button for button in app.at.button if button.label == "Add what it misses").disabled
     assert "Every record runs" in app.click("Replay on the local server").said
     records = wb.check_warmup(app.work.model).records
     (base / "2" / WARMUP).unlink()

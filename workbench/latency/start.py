@@ -199,8 +199,10 @@ def _prepared(
     if setup.reload not in ("watch", "unload") and (setup.reload != "config" or setup.folder):
         audit = warmup.check_warmup(model, traffic=traffic) if model.format != "frozen_graph" else None
         if audit and audit.verdict == "fails_load":
+            fault = audit.findings[0]
+            place = f" at {fault.place}" if fault.place else ""
             raise WorkbenchError(
-                f"The model's warmup would fail the load. {audit.findings[0].message} {audit.findings[0].fix}"
+                f"The model's warmup would fail the load{place}. {fault.message} {fault.fix}"
             )
         if audit and audit.passed and audit.coverage:
             warmed = triton_checks.requests(audit.path) if model.config else logs.read_requests(audit.path)

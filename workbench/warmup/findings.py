@@ -54,7 +54,7 @@ CODES = {
     "value_count": ("warning", "Give as many values as the shape holds."),
     "duplicate_record": ("warning", "Remove it: a repeat adds load time and warms nothing new."),
     "empty_record": ("warning", "Remove it, or wrap a request in it."),
-    "unwarmed_signature": ("warning", "If it has callers, add it with --signature."),
+    "unwarmed_signature": ("warning", "If it has callers, warm this signature too (--signature)."),
     "stray_bytes": ("warning", "Check that the file was copied whole."),
     "long_data_file": ("warning", "Write raw values for one row only: batch_size repeats it."),
     "skipped_sample": ("warning", "Set batch_size to 1 or more."),

@@ -41,7 +41,8 @@ class Comparison(Run):
         if not (ratio := self._ratio):
             return "Only one side was measured."
         times = f"A takes {duration(self.sides[0]['p50_ms'])} and B {duration(self.sides[1]['p50_ms'])}"
-        verdict = f"no measurable difference (ratio {ratio.ratio:.2f}, {interval_text(ratio)})"
+        paired = f"A over B, block by block, is {ratio.ratio:.2f}"
+        verdict = f"no measurable difference ({paired}; {interval_text(ratio)})"
         if ratio.measurable:
             faster = "B" if ratio.ratio > 1 else "A"
             verdict = (

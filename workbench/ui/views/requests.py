@@ -61,6 +61,7 @@ def draw(work: Workspace) -> None:
 
 
 def _verdict(work: Workspace, requests: Requests) -> None:
+    unfed = [note for note in requests.notes if note.startswith("No column feeds")]
     if work.has_log:
         widgets.lead(
             f"This is a log of {count(len(requests), 'request')}. "
@@ -69,15 +70,14 @@ def _verdict(work: Workspace, requests: Requests) -> None:
         )
     elif table := work.table():
         targets = count(len(work.signature.targets), "feature" if work.signature.examples else "input")
-        is_whole = not any(note.startswith("No column feeds") for note in requests.notes)
         widgets.lead(
             f"All {count(table.rows, 'row')} become requests"
-            + (f", feeding {targets}." if is_whole else ", but not everything is fed."),
-            "success" if is_whole else "warning",
+            + (f", but not everything is fed. {unfed[0]}" if unfed else f", feeding {targets}."),
+            "warning" if unfed else "success",
         )
     else:
         widgets.lead("No table is open, so this example is made up from the signature.")
-    widgets.notes(requests.notes[:12])
+    widgets.notes([note for note in requests.notes[:12] if note not in unfed[:1]])
 
 
 def _preview(work: Workspace) -> None:

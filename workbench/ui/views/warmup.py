@@ -46,9 +46,7 @@ def draw(work: Workspace) -> None:
     write, coverage, records = st.tabs(["Write", "Coverage", "Records"])
     with records:
         file = None if model.format == "triton" else _other_file(work)
-    with write, widgets.errors():
-        if traffic:
-            _write(work, model, traffic)
+    audit = None
     with verdict, widgets.errors():
         if not (file or model.format in ("saved_model", "triton", "cnserving")):
             widgets.lead(
@@ -63,6 +61,9 @@ def draw(work: Workspace) -> None:
                 if audit.path.is_file():
                     _records(work, audit.path)
                     _replay(work, model, audit)
+    with write, widgets.errors():
+        if traffic:
+            _write(work, model, traffic, can_add=bool(file) or _can_grow(audit))
     _equivalents(work)
 
 
@@ -158,7 +159,14 @@ def _audit(work: Workspace, model: Model, file: Path | None, traffic: Requests |
     return audit
 
 
-def _write(work: Workspace, model: Model, traffic: Requests) -> None:
+def _can_grow(audit: Audit | None) -> bool:
+    """The warmup loads, and leaves some request cold."""
+    if not audit or audit.verdict == "fails_load":
+        return False
+    return not audit.coverage or audit.coverage.share < 1
+
+
+def _write(work: Workspace, model: Model, traffic: Requests, can_add: bool) -> None:
     options = {"budget": work.recipe.warmup.budget, **_rules(work)}
     plan = work.once("plan", (model, traffic, options), lambda: warmup.plan_warmup(model, traffic, **options))
     st.markdown(f"**The plan:** {widgets.escaped(plan.summary)}")
@@ -171,7 +179,7 @@ def _write(work: Workspace, model: Model, traffic: Requests) -> None:
             icon=":material/edit:",
             disabled=not model.path or (exists and not force),
         )
-        add = exists and st.button("Add what it misses", icon=":material/add:")
+        add = exists and st.button("Add what it misses", icon=":material/add:", disabled=not can_add)
         widgets.download(
             "Download",
             lambda: warmup.download(model, plan.requests),
