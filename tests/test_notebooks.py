@@ -1,9 +1,12 @@
+import importlib
+
 import nbformat
 import pytest
 from nbclient import NotebookClient
 
 import workbench as wb
 from tests.support import ROOT, taking, values
+from workbench.progress import progress_bar
 from workbench.recipes import snippets
 from workbench.recipes.recipe import Data, Latency, Recipe
 
@@ -45,3 +48,10 @@ def test_downloaded_work_runs_and_gives_the_same_requests(tmp_path):
 def test_names_stay_text_in_notebooks():
     model = taking(**{"<img src=x onerror=alert(1)>": ("float32", (-1,))})
     assert "&lt;img" in model._repr_html_() and "<img" not in model._repr_html_()
+
+
+def test_a_script_that_imports_the_kernel_is_no_notebook(capsys):
+    importlib.import_module("ipykernel")
+    with progress_bar() as show:
+        show(0.5, "Working")
+    assert not capsys.readouterr().out

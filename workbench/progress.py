@@ -10,7 +10,7 @@ from workbench.display import html_text
 @contextmanager
 def progress_bar() -> Iterator[Callable[[float, str], object]]:
     """Yields a function that takes the share done and a few words."""
-    if "ipykernel" in sys.modules:
+    if _in_notebook():
         from IPython.display import HTML, display
 
         handle = display(HTML(""), display_id=True)
@@ -32,3 +32,8 @@ def progress_bar() -> Iterator[Callable[[float, str], object]]:
     ) as bar:
         task = bar.add_task("", total=1)
         yield lambda share, text: bar.update(task, completed=share, description=text)
+
+
+def _in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
