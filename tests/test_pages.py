@@ -26,8 +26,11 @@ class App:
         assert not self.at.run().exception, self.at.exception[0].stack_trace
         return self
 
+    def button(self, label):
+        return next(button for button in self.at.button if button.label == label)
+
     def click(self, label):
-        next(button for button in self.at.button if button.label == label).click()
+        self.button(label).click()
         return self.run()
 
     def enter(self, kind, label, value):
@@ -109,13 +112,13 @@ def test_a_warmup_is_replaced_only_when_told_and_the_shown_commands_run(app, cop
     app.work.open(base := copied("recommender"))
     app.work.use_table(wb.SAMPLES / "recommender.csv")
     app.go("Warmup").click("Write the warmup")
-    assert next(button for button in app.at.button if button.label == "Write the warmup").disabled
+    assert app.button("Write the warmup").disabled
     assert (
         "misses"
         in app.set("checkbox", "The model runs on an accelerator, so each shape needs warming", True).said
     )
     assert "warms 100%" in app.click("Add what it misses").said
-    assert next(button for button in app.at.button if button.label == "Add what it misses").disabled
+    assert app.button("Add what it misses").disabled
     assert "Every record runs" in app.click("Replay on the local server").said
     records = wb.check_warmup(app.work.model).records
     (base / "2" / WARMUP).unlink()
