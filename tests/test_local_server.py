@@ -153,14 +153,15 @@ def test_an_unloaded_version_is_freed_while_calls_run(built, copied):
                 failures.append(error)
 
         (caller := threading.Thread(target=keep_calling)).start()
-        sizes = []
+        process = psutil.Process(server.process.pid)
+        before, sizes = process.memory_info().rss, []
         for number in range(2, 6):
             publish(base, number)
             eventually(lambda old=str(number - 1): states(server, "m")[old] == "END")
-            sizes.append(psutil.Process(server.process.pid).memory_info().rss)
+            sizes.append(process.memory_info().rss)
         caller.join()
         # A version holds 100 MB. The first swap sets the size of TensorFlow's pool, which later ones reuse.
-        assert not failures and sizes[-1] - sizes[0] < 50e6
+        assert not failures and sizes[0] - before < 120e6 and sizes[-1] - sizes[0] < 50e6
 
 
 def test_a_binary_on_the_path_is_used_in_its_place(tmp_path, monkeypatch):
